@@ -1,0 +1,1 @@
+"""The hardware side: chassis drivers, the chassis simulator and the host agent."""

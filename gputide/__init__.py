@@ -1,0 +1,1 @@
+"""One pool of GPUs serves recommendations by day and trains by night."""

@@ -1,0 +1,1 @@
+"""Events, the recommender network, its training and the registry of versions."""

@@ -1,0 +1,13 @@
+"""Errors whose message is written for the user."""
+
+
+class ModelsError(Exception):
+    """An operation on events or models failed."""
+
+
+class BadDataError(ModelsError):
+    """The user's file, option or data cannot be used; the message says why and what to do."""
+
+
+class StoreUnavailableError(ModelsError):
+    """The event store cannot be read or written now."""

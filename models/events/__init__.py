@@ -1,0 +1,1 @@
+"""What shoppers did: the live store, imported history and snapshots for training."""

@@ -1,0 +1,26 @@
+"""One thing that a shopper did."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+EventType = Literal["view", "cart", "purchase"]
+
+MAX_ID_LENGTH = 256
+
+# An event belongs to the synthetic shop exactly when its item does, wherever the event came from.
+SYNTHETIC_ITEM = re.compile(r"synthetic-item-[0-9]{4}")
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Has a `user_id`, a `session_id`, or both (a login)."""
+
+    item_id: str
+    time_us: int
+    user_id: str | None = None
+    session_id: str | None = None
+    type: EventType = "view"
+    event_id: str | None = None
+    order_id: str | None = None
+    request_id: str | None = None

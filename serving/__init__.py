@@ -1,0 +1,1 @@
+"""The request path: gateway, batching, rankers and SLO measurement."""
