@@ -1,0 +1,1 @@
+"""The neural network that scores every item for a history."""

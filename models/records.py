@@ -1,0 +1,72 @@
+"""Small files that survive a crash, and JSON records that carry a format version."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pydantic import TypeAdapter
+
+from gputide.models.errors import ModelsError
+
+T = TypeVar("T")
+
+
+class NewerFormatError(ModelsError):
+    """A later gputide wrote this file."""
+
+    def __init__(self, path: Path, found: int, known: int) -> None:
+        super().__init__(
+            f"{path} has format {found}, but this gputide reads up to {known}; upgrade gputide."
+        )
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A reader sees the old content or the new, and the new is on disk when this returns."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_directory(path.parent)
+
+
+def sync_directory(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class RecordFile(Generic[T]):
+    """Reads and writes one kind of dataclass as a JSON object with a `format` number."""
+
+    def __init__(self, kind: type[T], format_version: int) -> None:
+        self._adapter = TypeAdapter(kind)
+        self._format = format_version
+
+    def write(self, path: Path, record: T) -> None:
+        fields = {"format": self._format, **self._adapter.dump_python(record, mode="json")}
+        write_atomically(path, json.dumps(fields, indent=2).encode() + b"\n")
+
+    def read(self, path: Path) -> T | None:
+        """None if there is no such file."""
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["format"] > self._format:
+                raise NewerFormatError(path, fields["format"], self._format)
+            return self._adapter.validate_python(fields)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise ModelsError(f"Cannot read {path}: {error.strerror}.") from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise ModelsError(
+                f"{path} is damaged; restore it from a backup, or delete it."
+            ) from error

@@ -1,0 +1,27 @@
+"""The `[training]` section of the configuration."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class TrainingSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    epochs: int = Field(default=3, ge=1, le=1000, description="Passes over the stored events.")
+    max_steps: int | None = Field(
+        default=None,
+        ge=1,
+        le=1_000_000_000,
+        description="Most optimiser steps in a run; unset, the epochs alone decide.",
+    )
+    batch_size: int = Field(
+        default=256, ge=1, le=65_536, description="Orders per step, over all GPUs together."
+    )
+    learning_rate: float = Field(
+        default=0.01, gt=0, le=1, description="The optimiser's peak learning rate."
+    )
+    seed: int = Field(
+        default=0,
+        ge=0,
+        lt=2**32,
+        description="Fixes the first weights, the batches and the held-out shoppers.",
+    )

@@ -1,0 +1,1 @@
+"""From stored events to a scored, registered and perhaps promoted model."""
