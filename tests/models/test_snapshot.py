@@ -1,0 +1,77 @@
+import pyarrow.parquet as pq
+import pytest
+
+from gputide.models.events.archive import add_events
+from gputide.models.events.event import Event
+from gputide.models.events.schema import EVENT_SCHEMA
+from gputide.models.events.shopper import session_shopper
+from gputide.models.events.snapshot import Snapshot, has_imported_events, write_snapshot
+from gputide.models.events.store import EventStore
+from tests.models.test_store_archive import views
+
+FAKE = "synthetic-item-0001"
+
+
+@pytest.fixture
+def store(tmp_path):
+    with EventStore(tmp_path / "events") as store:
+        yield store
+
+
+def take(store, **options):
+    directory = store.directory.parent / "data"
+    snapshot = write_snapshot(store, directory, **options)
+    assert [path.name for path in directory.iterdir()] == ["events.parquet"]
+    events = pq.read_table(directory / "events.parquet")
+    assert events.schema.equals(EVENT_SCHEMA, check_metadata=True)
+    assert events.num_rows == snapshot.events
+    return snapshot, events.to_pydict()
+
+
+def test_an_empty_store_gives_an_empty_file(store):
+    assert take(store)[0] == Snapshot(events=0, synthetic=False)
+
+
+def test_imported_and_live_events_are_sorted_by_time_and_ties_keep_their_order(store):
+    store.append([Event("live", 2, "bo", type="purchase", order_id="o1")])
+    add_events(store, views(("ana", "last", 3), ("ana", "z", 2), ("ana", "a", 2)))
+    _, events = take(store)
+    assert events["item_id"] == ["z", "a", "live", "last"]
+    assert (events["type"][2], events["order_id"][2]) == ("purchase", "o1")
+
+
+def test_a_session_stands_in_for_the_user_until_a_login(store):
+    store.append([Event("a", 1, session_id="s"), Event("b", 2, session_id="ana")])
+    store.append([Event("c", 3, "ana", "s")])
+    assert take(store)[1]["user_id"] == ["ana", session_shopper("ana"), "ana"]
+
+
+def test_no_user_id_can_pass_for_a_session(store):
+    store.append([Event("a", 1, session_id="s"), Event("b", 2, user_id=session_shopper("s"))])
+    assert len(set(take(store)[1]["user_id"])) == 2
+
+
+@pytest.mark.parametrize(
+    ("imported", "live", "expected", "synthetic"),
+    [
+        ([FAKE], [FAKE], [FAKE, FAKE], True),
+        ([FAKE], ["mug"], [FAKE], True),
+        ([FAKE], ["mug", FAKE, "tea"], ["mug", "tea"], False),
+        ([FAKE, "mug"], [FAKE], ["mug"], False),
+        ([], ["mug"], ["mug"], False),
+        ([], ["mug", FAKE], [FAKE], True),
+        ([FAKE + "5", FAKE + "\n"], [], [FAKE + "5", FAKE + "\n"], False),
+    ],
+)
+def test_synthetic_and_own_events_never_mix(store, imported, live, expected, synthetic):
+    add_events(store, views(*[("ana", item, 1) for item in imported]))
+    store.append([Event(item, 2, "ana") for item in live])
+    snapshot, events = take(store, min_own_events=2)
+    assert (events["item_id"], snapshot.synthetic) == (expected, synthetic)
+
+
+def test_live_events_do_not_count_as_imported(store):
+    store.append([Event("mug", 1, "ana")])
+    assert not has_imported_events(store)
+    add_events(store, views(("ana", FAKE, 1)))
+    assert has_imported_events(store)
