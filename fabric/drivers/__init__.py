@@ -1,0 +1,1 @@
+"""Chassis drivers: one interface, and a module for each protocol."""

@@ -1,0 +1,1 @@
+"""The GPUs as one host sees them: through NVML, or through the simulator."""

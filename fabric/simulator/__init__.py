@@ -1,0 +1,1 @@
+"""A simulated PCIe chassis, served over Redfish so that the real driver talks to it."""
