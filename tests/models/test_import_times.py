@@ -1,0 +1,101 @@
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pytest
+
+from gputide.models.errors import BadDataError
+from gputide.models.importing import ImportOptions, read_events
+from gputide.models.importing.times import read_times
+
+
+def read(*spellings, **options):
+    return read_times(pa.chunked_array([spellings]), "Date", ImportOptions(**options)).to_pylist()
+
+
+def utc(*parts):
+    return datetime(*parts, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "2026-03-14T21:15:00Z",
+        "2026-03-14 21:15:00.000 UTC",
+        "2026-03-14 17:15:00 -0400",
+        "2026-03-15T02:45:00+05:30",
+        "2026-03-14 22:15:00+01",
+        "2026-03-14 16:15 EST",
+        "2026/3/14 21:15",
+        "20260314T211500Z",
+        "20260314211500",
+        "14-03-2026 21:15",
+        "14.03.26, 21:15",
+        "3/14/2026 9:15:00 PM",
+        "14-Mar-26 21:15",
+        "March 14th, 2026 at 9:15pm",
+        "Sat, 14 Mar 2026 21:15:00 GMT",
+        "Sat Mar 14 2026 22:15:00 GMT+0100 (Central European Standard Time)",
+        "1773522900",
+        "1773522900.0",
+        "1773522900000",
+        "1773522900000000",
+        "1773522900000000000",
+        "46095.885417",
+    ],
+)
+def test_spellings_of_one_instant(spelling):
+    assert read(spelling) == [utc(2026, 3, 14, 21, 15)]
+
+
+def test_dates_alone_midnight_fractions_and_early_epochs():
+    assert read("2026-03-14", "20260314", "3/14/2026 12:00 AM") == [utc(2026, 3, 14)] * 3
+    assert read("1773522900.000001", "2026-03-14T21:15:00.000001999Z") == (
+        [utc(2026, 3, 14, 21, 15, 0, 1)] * 2
+    )
+    assert read("946684800", "946684800000") == [utc(2000, 1, 1)] * 2
+
+
+def test_one_telling_date_or_the_option_settles_day_and_month():
+    assert read("03/04/2026", "13/04/2026")[0] == utc(2026, 4, 3)
+    assert read("03/04/2026", "04/13/2026")[0] == utc(2026, 3, 4)
+    assert read("03/04/2026", date_order="mdy") == [utc(2026, 3, 4)]
+    assert read("04/04/2026") == [utc(2026, 4, 4)]
+
+
+def test_the_time_zone_applies_only_to_times_without_an_offset():
+    hours = [
+        time.hour
+        for time in read(
+            *("2026-01-10 12:00", "2026-07-10 12:00", "2026-07-10 12:00Z", "1773522900"),
+            *("2026-03-29 02:30", "2026-10-25 02:30"),  # skipped and repeated by daylight saving
+            timezone="Europe/Berlin",
+        )
+    ]
+    assert hours == [11, 10, 12, 21, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("spellings", "options", "cause"),
+    [
+        (["03/04/2026"], {}, "cannot be told apart in '03/04/2026'.*--date-order"),
+        (["13/04/2026", "04/13/2026"], {}, "no --date-order fits"),
+        (["13/04/2026"], {"date_order": "mdy"}, "'13/04/2026'.*with --date-order mdy"),
+        (["2026-03-14", "2026-02-30"], {}, "'2026-02-30' in the column 'Date'"),
+        (["2026-03-14 25:00"], {}, "cannot be read as a time"),
+        (["2026-03-14 09:15 IST"], {}, "cannot be read as a time"),
+        (["1.77352E+12"], {}, "cannot be read as a time"),
+        (["17"], {}, "--columns time="),
+        (["9999-12-31"], {}, "not in the years"),
+        (["0001-01-01 00:00"], {"timezone": "Asia/Tokyo"}, "not in the years"),
+    ],
+)
+def test_a_doubtful_time_is_refused(spellings, options, cause):
+    with pytest.raises(BadDataError, match=cause):
+        read(*spellings, **options)
+
+
+def test_date_and_time_in_columns_of_their_own(tmp_path):
+    path = tmp_path / "events.csv"
+    path.write_text("User,Item,Date,Time\nana,mug,14/03/2026,9:15\nana,tea,15/03/2026,\n")
+    _, report = read_events([path], ImportOptions())
+    assert (report.first, report.last) == ("2026-03-14T09:15:00Z", "2026-03-15T00:00:00Z")
