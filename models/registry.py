@@ -1,6 +1,5 @@
 """A folder of model versions, which never change once added, and a pointer to the live one."""
 
-import fcntl
 import hashlib
 import re
 import shutil
@@ -11,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gputide.models.errors import ModelsError
+from gputide.models.events.locks import file_lock
 from gputide.models.model_info import ModelFacts, ModelInfo
 from gputide.models.records import RecordFile, sync_directory, write_atomically
 
@@ -108,8 +108,7 @@ class Registry:
     def _lock(self) -> Iterator[None]:
         self.directory.mkdir(parents=True, exist_ok=True)
         sync_directory(self.directory.parent)
-        with (self.directory / ".lock").open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with file_lock(self.directory / ".lock"):
             yield
 
 

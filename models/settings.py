@@ -17,7 +17,7 @@ class TrainingSettings(BaseModel):
         default=256, ge=1, le=65_536, description="Orders per step, over all GPUs together."
     )
     learning_rate: float = Field(
-        default=0.01, gt=0, le=1, description="The optimiser's peak learning rate."
+        default=0.004, gt=0, le=1, description="The optimiser's peak learning rate."
     )
     seed: int = Field(
         default=0,

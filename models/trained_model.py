@@ -33,7 +33,10 @@ class TrainedModel:
         popularity = weights.pop("popularity")
         network = NextItemNetwork(NetworkShape(**json.loads(files["network.json"])))
         network.load_state_dict(weights)
-        return cls(network, json.loads(files["items.json"]), popularity)
+        item_ids = json.loads(files["items.json"])
+        if not len(item_ids) == len(popularity) == network.shape.items:
+            raise ValueError("the files disagree on the number of items")
+        return cls(network, item_ids, popularity)
 
     def _tensors(self) -> dict[str, Tensor]:
         return {**self.network.state_dict(), "popularity": self.popularity}

@@ -31,7 +31,7 @@ _CHANGED_COMPANIONS = 0.3
 
 
 def synthetic_events(seed: int = 0) -> pa.Table:
-    """About 25,000 purchases, sorted by time."""
+    """About 22,000 purchases, sorted by time."""
     rows = [
         {
             "user_id": f"synthetic-user-{shopper + 1:04}",

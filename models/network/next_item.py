@@ -15,9 +15,9 @@ class NetworkShape:
 
     items: int
     width: int = 64
-    layers: int = 2
+    layers: int = 1
     heads: int = 2
-    context: int = 24
+    context: int = 32
     history_length: int = 256
 
 

@@ -50,8 +50,8 @@ class _Block(nn.Module):
         key, value = map(self._split_heads, self.key_value(normed).chunk(2, dim=-1))
         attended = functional.scaled_dot_product_attention(query, key, value, attn_mask=visible)
         states = states[:, :outputs] + self.merge(attended.transpose(1, 2).flatten(2))
-        change: Tensor = self.feed_forward(states)
-        return states + change
+        fed_forward: Tensor = states + self.feed_forward(states)
+        return fed_forward
 
     def _split_heads(self, states: Tensor) -> Tensor:
         return states.view(*states.shape[:2], self.heads, -1).transpose(1, 2)

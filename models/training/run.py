@@ -6,10 +6,11 @@ from pathlib import Path
 
 import torch
 
+from gputide.models.errors import ModelsError
 from gputide.models.model_info import ModelFacts, ModelInfo
 from gputide.models.network.next_item import NetworkShape, NextItemNetwork
 from gputide.models.recommender import Recommender
-from gputide.models.records import write_atomically
+from gputide.models.records import NewerFormatError, write_atomically
 from gputide.models.registry import Registry
 from gputide.models.settings import TrainingSettings
 from gputide.models.trained_model import TrainedModel
@@ -89,8 +90,7 @@ def _examine(
 
 
 def _promote_if_fit(registry: Registry, candidate: ModelInfo) -> Outcome:
-    live_version = registry.live_version()
-    verdict = decide_promotion(candidate, registry.info(live_version) if live_version else None)
+    verdict = decide_promotion(candidate, _rival(registry))
     if verdict.promote:
         registry.promote(candidate.version)
     return Outcome(
@@ -101,3 +101,14 @@ def _promote_if_fit(registry: Registry, candidate: ModelInfo) -> Outcome:
         synthetic=candidate.synthetic,
         held_out=candidate.held_out,
     )
+
+
+def _rival(registry: Registry) -> ModelInfo | None:
+    """The live model, unless its record is damaged: training again must be a way out of that."""
+    try:
+        version = registry.live_version()
+        return registry.info(version) if version else None
+    except NewerFormatError:
+        raise
+    except ModelsError:
+        return None

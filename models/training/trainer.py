@@ -15,7 +15,7 @@ from gputide.models.training.samples import Samples
 from gputide.models.training.schedule import Schedule
 
 CHECKPOINT_EVERY_S = 15.0
-_WEIGHT_DECAY = 0.01
+_WEIGHT_DECAY = 0.1
 
 
 class Trainer:

@@ -1,0 +1,150 @@
+import itertools
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+from gputide.models.errors import BadDataError, ModelsError
+from gputide.models.events.synthetic import synthetic_events
+from gputide.models.recommender import Recommender
+from gputide.models.registry import Registry
+from gputide.models.settings import TrainingSettings
+from gputide.models.training import checkpoint, trainer
+from gputide.models.training.outcome import read_outcome
+from gputide.models.training.run import train_model
+from tests.models.shops import regulars, write_events
+
+SETTINGS = TrainingSettings(epochs=2, batch_size=16)
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def registry(tmp_path):
+    return Registry(tmp_path / "models")
+
+
+@pytest.fixture
+def train(tmp_path, registry):
+    """Trains on a small shop, for six steps."""
+    data_dir = write_events(tmp_path / "data", regulars(shoppers=8, days=6))
+
+    def train(run="run", settings=SETTINGS, **options):
+        return train_model(data_dir, tmp_path / run, registry, settings, **options)
+
+    return train
+
+
+def stop_after(steps):
+    calls = itertools.count()
+    return lambda: next(calls) >= steps
+
+
+def test_the_model_beats_the_popular_list_on_the_synthetic_shop(tmp_path, registry):
+    pq.write_table(synthetic_events(), tmp_path / "events.parquet")
+    outcome = train_model(tmp_path, tmp_path / "run", registry, TrainingSettings(max_steps=60))
+
+    assert outcome.held_out.ndcg > 1.5 * outcome.held_out.popular_ndcg
+    assert outcome.synthetic
+    assert outcome.promoted
+    assert registry.live_version() == outcome.version
+    assert registry.info(outcome.version).held_out == outcome.held_out
+    assert read_outcome(tmp_path / "run") == outcome
+
+
+def test_a_stopped_run_resumes_to_the_weights_of_an_uninterrupted_one(train, registry, capsys):
+    assert train(should_stop=stop_after(0)) is None
+    assert train(should_stop=stop_after(4)) is None
+    assert registry.versions() == []
+
+    resumed, uninterrupted = train(), train("another run")
+    assert "Resuming after step 4 of 6" in capsys.readouterr().out
+    assert registry.read_files(resumed.version) == registry.read_files(uninterrupted.version)
+
+
+def test_a_crashed_run_resumes_from_its_last_regular_checkpoint(train, monkeypatch, capsys):
+    monkeypatch.setattr(trainer, "CHECKPOINT_EVERY_S", 0)
+    three_steps_then_a_crash = iter([False] * 3).__next__
+    with pytest.raises(StopIteration):
+        train(should_stop=three_steps_then_a_crash)
+    train()
+    assert "Resuming after step 2 of 6" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:100], lambda data: data[:-1] + b"?"], ids=["cut", "changed"]
+)
+def test_a_run_with_a_damaged_checkpoint_starts_again(train, tmp_path, capsys, damage):
+    train(should_stop=stop_after(2))
+    path = tmp_path / "run" / "checkpoint.safetensors"
+    path.write_bytes(damage(path.read_bytes()))
+    assert train().promoted
+    assert f"Starting again, because {path} is damaged" in capsys.readouterr().out
+
+
+def test_a_run_whose_settings_changed_starts_again(train, capsys):
+    train(should_stop=stop_after(2))
+    train(settings=SETTINGS.model_copy(update={"seed": 1}))
+    assert "other training settings" in capsys.readouterr().out
+
+
+def test_a_checkpoint_in_a_newer_format_is_refused(train, monkeypatch):
+    with monkeypatch.context() as later_gputide:
+        later_gputide.setattr(checkpoint, "FORMAT", 2)
+        train(should_stop=stop_after(2))
+    with pytest.raises(ModelsError, match=r"format 2.*upgrade"):
+        train()
+
+
+def test_a_rerun_adds_no_second_version_even_if_the_outcome_was_lost(train, tmp_path, registry):
+    outcome = train()
+    assert train() == outcome
+
+    (tmp_path / "run" / "outcome.json").unlink()
+    assert train().promoted
+    assert registry.versions() == ["v1"]
+
+
+@pytest.mark.parametrize("record", ["live.json", "v1/model.json"])
+def test_training_again_replaces_a_damaged_live_model(train, registry, record):
+    train("first run")
+    (registry.directory / record).write_text("{")
+    assert train().promoted
+    assert registry.live_version() == "v2"
+
+
+def test_a_run_that_diverges_leaves_the_live_model_alone(train, registry):
+    train("first run")
+    outcome = train(settings=SETTINGS.model_copy(update={"learning_rate": 1e30}))
+    assert not outcome.promoted
+    assert "not finite" in outcome.reason
+    assert registry.live_version() == "v1"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("ana", "mug", 0)],
+        [("ana", "mug", 0), ("bo", "tea", 0), ("cy", "mug", 0)],
+        [("ana", "mug", 0), ("ana", "CAFÉ-2", 0), ("bo", "00417", 1), ("bo", "417", 2)],
+    ],
+    ids=["one event", "one event each", "one repeat order"],
+)
+def test_a_tiny_shop_gets_a_model_that_serves(tmp_path, registry, rows):
+    outcome = train_model(write_events(tmp_path, rows), tmp_path / "run", registry, SETTINGS)
+    assert (outcome.promoted, outcome.synthetic, outcome.held_out) == (True, False, None)
+
+    recommender = Recommender.load(registry, outcome.version)
+    [answer] = recommender.top_k([recommender.encode(["mug"])], 10, [[]])
+    assert {recommender.item_ids[item] for item, _ in answer} == {row[1] for row in rows}
+
+
+def test_no_events_is_an_error_that_names_the_import_command(tmp_path, registry):
+    with pytest.raises(BadDataError, match="gputide import"):
+        train_model(write_events(tmp_path, []), tmp_path / "run", registry, SETTINGS)
