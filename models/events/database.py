@@ -28,12 +28,13 @@ CREATE TABLE live_events (
     request_id TEXT,
     CHECK (user_id IS NOT NULL OR session_id IS NOT NULL)
 );
--- These hold all that a history needs, in its order, so reading one never visits the table.
+-- Each is in a history's order, so reading one costs the same however long it has grown.
 CREATE INDEX live_by_user ON live_events (user_id, time_us, id, item_id)
     WHERE user_id IS NOT NULL;
-CREATE INDEX live_by_session ON live_events (session_id, time_us, id, item_id, user_id)
+CREATE INDEX live_by_session ON live_events (session_id, time_us, id, item_id)
     WHERE session_id IS NOT NULL;
-CREATE INDEX live_unclaimed ON live_events (session_id) WHERE user_id IS NULL;
+CREATE INDEX live_unclaimed ON live_events (session_id, time_us, id, item_id)
+    WHERE user_id IS NULL;
 
 CREATE TABLE logins (session_id TEXT PRIMARY KEY, user_id TEXT NOT NULL) WITHOUT ROWID;
 

@@ -25,11 +25,15 @@ _INSERT = """
 """
 
 # For a known user, the session adds only anonymous events: the rest are theirs or someone else's.
-_NEWEST_LIVE = """
+_NEWEST_OF_USER = """
     SELECT time_us, id, item_id FROM live_events WHERE user_id = ?1
     UNION ALL
-    SELECT time_us, id, item_id FROM live_events
-    WHERE session_id = ?2 AND (user_id IS NULL OR ?1 IS NULL)
+    SELECT time_us, id, item_id FROM live_events INDEXED BY live_unclaimed
+    WHERE session_id = ?2 AND user_id IS NULL
+    ORDER BY time_us DESC, id DESC LIMIT ?3
+"""
+_NEWEST_OF_SESSION = """
+    SELECT time_us, id, item_id FROM live_events WHERE session_id = ?2
     ORDER BY time_us DESC, id DESC LIMIT ?3
 """
 
@@ -62,7 +66,8 @@ class EventStore:
             events += self.imports.tail(user_shopper(user_id))
         if session_id is not None:
             events += self.imports.tail(session_shopper(session_id))
-        live = self._database.read(_NEWEST_LIVE, (user_id, session_id, limit))
+        query = _NEWEST_OF_SESSION if user_id is None else _NEWEST_OF_USER
+        live = self._database.read(query, (user_id, session_id, limit))
         events += [(time_us, item_id) for time_us, _, item_id in reversed(live)]
         events.sort(key=itemgetter(0))
         return [item_id for _, item_id in events[-limit:]]
@@ -74,10 +79,7 @@ class EventStore:
             FROM live_events ORDER BY id
         """
         for rows in self._database.read_in_batches(query, size=65_536):
-            yield [
-                (session_shopper(session) if user is None else user_shopper(user), *rest)
-                for user, session, *rest in rows
-            ]
+            yield [_live_row(*row) for row in rows]
 
     def close(self) -> None:
         self._database.close()
@@ -87,6 +89,13 @@ class EventStore:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _live_row(
+    user_id: str | None, session_id: str, item_id: str, time_us: int, kind: str, order: str | None
+) -> LiveRow:
+    shopper_id = session_shopper(session_id) if user_id is None else user_shopper(user_id)
+    return shopper_id, item_id, time_us, kind, order
 
 
 def _insert(sql: sqlite3.Connection, event: Event) -> bool:

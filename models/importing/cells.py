@@ -13,7 +13,8 @@ from gputide.models.events.event import MAX_ID_LENGTH
 _MISSING = [
     *("", "-", "--", "\u2013", "\u2014", "?", "\\n", "na", "n/a", "<na>", "nan", "nat", "nil"),
     *("none", "(none)", "null", "(null)", "undefined", "(not set)", "(blank)"),
-    *("#n/a", "#ref!", "#value!", "#name?", "0000-00-00", "0000-00-00 00:00:00"),
+    *("#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!"),
+    *("0000-00-00", "0000-00-00 00:00:00"),
 ]
 
 _NUMBER = re.compile(r"\d[\d.,]*")

@@ -11,7 +11,7 @@ _MONTH_NAMES = (
     "january february march april may june july august september october november december"
 )
 _MONTHS = {
-    name[:length]: number
+    name[:length]: str(number)
     for number, name in enumerate(_MONTH_NAMES.split(), start=1)
     for length in range(3, len(name) + 1)
 }
@@ -54,18 +54,18 @@ def settle_date_order(dates: Iterable[str]) -> DateOrder:
 
 def read_date(text: str, order: DateOrder) -> date | None:
     if match := _YEAR_FIRST.fullmatch(text):
-        year, month, day = (int(part) for part in match.groups() if part)
+        year, month, day = filter(None, match.groups())
     elif match := _YEAR_LAST.fullmatch(text):
-        first, second, year = map(int, match.groups())
+        first, second, year = match.groups()
         day, month = (first, second) if order == "dmy" else (second, first)
     elif match := next(filter(None, (form.fullmatch(text) for form in _WITH_MONTH_NAME)), None):
-        year, month, day = int(match["year"]), _MONTHS.get(match["month"], 0), int(match["day"])
+        year, month, day = match["year"], _MONTHS.get(match["month"], "0"), match["day"]
     else:
         return None
-    if str(year).zfill(4) not in text:  # two digits, which POSIX puts in 1969 to 2068
-        year += 2000 if year < 69 else 1900
+    if len(year) == 2:  # POSIX puts these in 1969 to 2068
+        year = ("20" if int(year) < 69 else "19") + year
     try:
-        return date(year, month, day)
+        return date(int(year), int(month), int(day))
     except ValueError:
         return None
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from gputide.models.errors import BadDataError, ModelsError
 from gputide.models.events.duck import scratch_database
 from gputide.models.importing.roles import check_roles, match_roles, missing_roles
+from gputide.models.importing.truncation import check_last_cell
 
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_CHARACTERS = 1 << 16
@@ -57,12 +58,15 @@ def read_delimited(
     try:
         with tempfile.TemporaryDirectory(prefix="gputide-") as folder:
             rows = Path(folder, "rows.csv")
-            _write(chain([first_rows], text), rows)
+            ends_with_line_break = _write(chain([first_rows], text), rows)
             cells = _read_cells(rows, header)
     except OSError as error:
         raise ModelsError(
             f"cannot unpack into {tempfile.gettempdir()} ({error}); make room there, or set TMPDIR."
         ) from error
+    for role, position in header.roles.items():
+        if position == len(header.names) - 1 and not ends_with_line_break:
+            check_last_cell(cells[role], role)
     return cells, {role: header.names[position] for role, position in header.roles.items()}
 
 
@@ -88,9 +92,13 @@ def _first_rows(start: str, separator: str, named: Mapping[str, str]) -> Iterato
             yield _Header(separator, names, match_roles(names, named), reader.line_num)
 
 
-def _write(text: Iterable[str], path: Path) -> None:
+def _write(text: Iterable[str], path: Path) -> bool:
+    """Returns whether the text ends with a line break."""
+    last = "\n"
     with path.open("w", encoding="utf-8") as file:
-        file.writelines(text)
+        for last in filter(None, text):
+            file.write(last)
+    return last.endswith("\n")
 
 
 def _read_cells(rows: Path, header: _Header) -> pa.Table:

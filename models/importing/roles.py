@@ -93,7 +93,7 @@ def check_roles(headers: Sequence[str], found: Mapping[str, int], named: Mapping
         example = ",".join(f"{role}=HEADER" for role in missing)
         raise BadDataError(
             f"no column for the {' or the '.join(missing)} among the headers {listed}; "
-            f"the file needs a row of headers, which you can name with --columns {example}."
+            f"name it with --columns {example}, or add a row of headers if there is none."
         )
     for role, position in found.items():
         header = headers[position]

@@ -79,7 +79,7 @@ def test_a_cancelled_order_takes_all_its_lines_with_it(read):
         "1,ana,mug,2026-03-14,refunded,1",
         "1,ana,tea,2026-03-14,,1",
         "2,bo,pot,2026-03-15,paid,(1)",
-        "3,bo,cup,2026-03-16,paid,1",
+        "3,bo,cup,2026-03-16,paid,#DIV/0!",
     )
     assert (events["item_id"], report.skipped_by_reason) == (["cup"], {"cancelled": 3})
 

@@ -46,9 +46,11 @@ READABLE = {
 REFUSED = {
     "empty": (b"", "the file is empty"),
     "only headers": (HEADER.encode(), "no rows of events"),
-    "no headers": (ROWS.encode(), "needs a row of headers"),
+    "no headers": (ROWS.encode(), "add a row of headers"),
     "cut in a row": (CLEAN + b"cy,MU", "line 4 has fewer fields.*'cy,MU'"),
     "cut in a time": (CLEAN[:-2], "'2026-03-15 18:0'"),
+    "cut after a date": ((TEXT + ROWS).encode()[:-8], "ends in '2026-03-1'"),
+    "cut in a type": (b"user,item,date,type\na,b,20260314,view\na,b,20260314,vi", "ends in 'vi'"),
     "extra field": (b"Title\n" + CLEAN + b'"c\ny",a,\n\nc,a,b,c\n', "line 8 has more fields"),
     "open quote": (CLEAN.replace(b",2026-03-14", b',"2026-03-14'), "line 2 has a quote"),
     "zeroed block": (CLEAN + bytes(512), "line 4 holds a NUL"),
