@@ -1,0 +1,1 @@
+"""The agent: one per host, it starts and ends leases and lets go of GPUs."""

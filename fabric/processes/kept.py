@@ -1,0 +1,88 @@
+"""The owner's side of a keeper."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from pathlib import Path
+
+from gputide.fabric.errors import HostError
+
+_KILL_TIMEOUT_S = 20
+
+
+class Priority(IntEnum):
+    NORMAL = 0
+    BACKGROUND = 19
+
+
+def python_module(name: str, *arguments: str) -> list[str]:
+    # -P: a folder in the working directory must never shadow one of our imports.
+    return [sys.executable, "-P", "-m", name, *arguments]
+
+
+class KeptProcess:
+    """A command whose whole process tree ends when it exits, when stopped, or when we die."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        log: Path,
+        cwd: Path,
+        env: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
+        grace_s: float = 3,
+    ) -> None:
+        self.log = log
+        self._grace_s = grace_s
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("ab") as output:
+            self._keeper = subprocess.Popen(
+                python_module("gputide.fabric.processes.keeper", str(grace_s), *command),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                cwd=cwd,
+                env=env,
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+        assert self._keeper.stdin is not None
+        assert self._keeper.stdout is not None
+        self._lifeline = self._keeper.stdin
+        with self._keeper.stdout as announcement:
+            # The keeper announces nothing when the command could not be started.
+            self.pid = int(announcement.readline() or self._keeper.pid)
+
+    @property
+    def exit_code(self) -> int | None:
+        """None for as long as any process of the tree is left."""
+        return self._keeper.poll()
+
+    def begin_stop(self) -> None:
+        """Sends SIGTERM, and SIGKILL to all that is left after the grace period."""
+        self._lifeline.close()
+
+    def stop(self) -> None:
+        self.begin_stop()
+        try:
+            self._keeper.wait(self._grace_s + _KILL_TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            raise HostError(f"process {self.pid} or a child of it survives SIGKILL") from None
+
+    def set_priority(self, priority: Priority) -> None:
+        """Sets the whole tree's share of the CPU, where the kernel has autogroups.
+
+        Unlike `nice`, an ordinary user can undo this, and it weighs on the tree as a whole.
+        """
+        for _ in range(50):
+            try:
+                Path(f"/proc/{self.pid}/autogroup").write_text(str(priority.value))
+            except BlockingIOError:  # The kernel takes one such write in 100 ms.
+                time.sleep(0.1)
+                continue
+            except OSError:
+                pass
+            return

@@ -1,0 +1,149 @@
+"""How gputide starts Ray: every flag and variable, with its reason. Imports no Ray."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gputide.fabric.processes.kept import KeptProcess, python_module
+
+_OBJECT_STORE_BYTES = 80_000_000
+
+_EVERY_NODE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    # Ray's reporter would keep every GPU of the host open, and removing an open GPU can hang.
+    "RAY_enable_gpu_metrics_collection": "0",
+    # Ray does not hide GPUs from actors that asked for none. A lease overrides this.
+    "CUDA_VISIBLE_DEVICES": "",
+    # The controller has moved the work away before it ends a node.
+    "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+    # An idle worker costs a second of imports, and most nodes run a single actor.
+    "RAY_enable_worker_prestart": "0",
+    # Nodes start at background priority, so on a busy machine they are slow, not broken.
+    "RAY_agent_register_timeout_ms": "120000",
+    "RAY_worker_register_timeout_seconds": "240",
+    "RAY_raylet_start_wait_time_s": "120",
+    # Serve's throughput settings, less direct ingress: that would open ports on all interfaces
+    # and make each ranker take 30 s to stop.
+    "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+    "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",
+}
+
+_REQUEST_PATH = {
+    # Ray would run replicas at nice 15.
+    "RAY_worker_niceness": "0",
+    # Keep answering when the head is gone.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "3600",
+}
+
+
+@dataclass(frozen=True)
+class RayCluster:
+    """What a process needs in order to join."""
+
+    address: str
+    token_path: Path
+    # Holds Unix sockets, whose paths are limited to 107 bytes: keep it short.
+    scratch: Path
+
+    def environment(self) -> dict[str, str]:
+        """This process's environment, pointed at this cluster and at no other."""
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("RAY_AUTH", "RAY_API_SERVER", "RAY_REDIS", "GPUTIDE_"))
+        }
+        return {
+            **inherited,
+            **_EVERY_NODE,
+            "RAY_ADDRESS": self.address,
+            "RAY_AUTH_TOKEN_PATH": str(self.token_path),
+            "RAY_TMPDIR": str(self.scratch),
+            # A job's `python` and `torchrun` must match the cluster's.
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.getenv("PATH", "")]),
+        }
+
+
+def head_environment(cluster: RayCluster) -> dict[str, str]:
+    """Ray's head calls cloud metadata addresses unless its home folder holds this file."""
+    home = cluster.scratch / "home"
+    home.mkdir(parents=True, exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    environment = {**cluster.environment(), "HOME": str(home)}
+    # Packages installed with `pip --user` are found through the real home folder.
+    environment.setdefault("PYTHONUSERBASE", str(Path.home() / ".local"))
+    del environment["RAY_ADDRESS"]
+    return environment
+
+
+def serving_environment(cluster: RayCluster, gpus: Sequence[str] = ()) -> dict[str, str]:
+    return {**cluster.environment(), **_REQUEST_PATH, **visible_devices(gpus)}
+
+
+def visible_devices(gpus: Sequence[str]) -> dict[str, str]:
+    return {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+
+
+def head_flags(cluster: RayCluster, dashboard_port: int) -> list[str]:
+    ip, port = cluster.address.split(":")
+    return [
+        "--head",
+        f"--port={port}",
+        f"--dashboard-host={ip}",
+        f"--dashboard-port={dashboard_port}",
+        "--disable-usage-stats",
+        *_offer(ip, cpus=0, gpus=0),
+    ]
+
+
+def serving_flags(cluster: RayCluster, ip: str, resource: str) -> list[str]:
+    """A node that only the replica which asks for `resource` can land on."""
+    return [
+        f"--address={cluster.address}",
+        f"--resources={json.dumps({resource: 1})}",
+        "--include-log-monitor=false",
+        *_offer(ip, cpus=0, gpus=0),
+    ]
+
+
+def training_flags(cluster: RayCluster, ip: str, gpus: int) -> list[str]:
+    """The only node that offers `CPU` or `GPU`, so a job's workers can land nowhere else."""
+    cpus = max(os.cpu_count() or 1, gpus + 1)
+    return [f"--address={cluster.address}", *_offer(ip, cpus=cpus, gpus=gpus)]
+
+
+def _offer(ip: str, *, cpus: int, gpus: int) -> list[str]:
+    return [f"--node-ip-address={ip}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
+
+
+class RayNode(KeptProcess):
+    """One `ray start`. `folder` is its alone: nodes that share one crash on each other."""
+
+    def __init__(
+        self, flags: Sequence[str], env: Mapping[str, str], *, folder: Path, log: Path
+    ) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        self._folder = folder
+        command = python_module(
+            "ray.scripts.scripts",
+            "start",
+            "--block",
+            *flags,
+            f"--temp-dir={folder}",
+            f"--object-store-memory={_OBJECT_STORE_BYTES}",
+            # The kernel picks the ports, so nodes and clusters can share a machine.
+            "--dashboard-agent-listen-port=0",
+            "--min-worker-port=0",
+            "--max-worker-port=0",
+        )
+        super().__init__(command, log=log, cwd=folder, env=env)
+
+    @property
+    def joined(self) -> bool:
+        # The last thing that `ray start` does.
+        return (self._folder / "ray_current_cluster").exists()

@@ -1,0 +1,54 @@
+"""The command line. Commands import what is heavy only when they run."""
+
+import importlib.metadata
+from typing import Annotated
+
+import typer
+
+from gputide.cli import data, jobs, load, reports, sites
+from gputide.cli.common import add_command
+
+app = typer.Typer(
+    help="One pool of GPUs serves recommendations by day and trains by night.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+add_command(app, "demo", sites.demo)
+add_command(app, "up", sites.up, reports=False)
+add_command(app, "status", reports.status, remote=True)
+add_command(app, "history", reports.history, remote=True)
+add_command(app, "import", data.import_files)
+add_command(app, "train", data.train, remote=True)
+add_command(app, "loadtest", load.loadtest)
+add_command(app, "simulator", sites.simulator, reports=False)
+
+jobs_app = typer.Typer(help="Run your own training on lent GPUs.", no_args_is_help=True)
+add_command(jobs_app, "submit", jobs.submit, remote=True)
+add_command(jobs_app, "list", jobs.list_jobs, remote=True)
+add_command(jobs_app, "show", jobs.show, remote=True)
+add_command(jobs_app, "logs", jobs.logs, remote=True)
+add_command(jobs_app, "cancel", jobs.cancel, remote=True)
+app.add_typer(jobs_app, name="jobs")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gputide {importlib.metadata.version('gputide')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="gputide")

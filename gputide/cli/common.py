@@ -1,0 +1,126 @@
+"""What all commands share: options, output and exit codes."""
+
+import contextlib
+import inspect
+import json
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic_core import to_jsonable_python
+
+from gputide.config.loading import load_config
+from gputide.config.schema import Config
+from gputide.errors import GputideError, UsageError
+from gputide.fabric.errors import FabricError
+from gputide.loadtest.errors import LoadTestError
+from gputide.models.errors import BadDataError, ModelsError
+from gputide.site.client import AdminClient, SiteDownError
+from gputide.site.stored import StoredSite
+from gputide.state import StateFolder
+
+
+@dataclass(frozen=True)
+class Context:
+    state: StateFolder
+    config: Config
+    state_dir_given: bool
+    admin_url: str | None
+    json: bool
+
+    def site(self) -> AdminClient:
+        return AdminClient.find(self.state, self.admin_url)
+
+    def site_or_folder(self) -> AdminClient | StoredSite:
+        """For what can be read without a running site."""
+        try:
+            site = self.site()
+            site.history(limit=1)
+        except SiteDownError:
+            if self.admin_url or not self.state.journal.exists():
+                raise
+            return StoredSite(self.state)
+        return site
+
+    def say(self, line: str) -> None:
+        """Progress. With `--json`, standard output holds the result and nothing else."""
+        print(line, file=sys.stderr if self.json else sys.stdout, flush=True)
+
+    def report(self, result: object, text: str) -> None:
+        print(json.dumps(to_jsonable_python(result), indent=2) if self.json else text, flush=True)
+
+
+def _context(
+    state_dir: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="GPUTIDE_STATE_DIR",
+            metavar="DIR",
+            help="Where events, models, jobs and logs live. [default: ~/.local/state/gputide]",
+        ),
+    ] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="One setting; wins over --config."),
+    ] = None,
+    admin_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="A site's admin API, with GPUTIDE_TOKEN as its token."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> Context:
+    loaded = load_config(config, settings or ())
+    return Context(StateFolder.at(state_dir), loaded, state_dir is not None, admin_url, as_json)
+
+
+def add_command(
+    app: typer.Typer,
+    name: str,
+    command: Callable[..., None],
+    *,
+    reports: bool = True,
+    remote: bool = False,
+) -> None:
+    """Gives `command` the shared options, and hands them to it as its first argument."""
+    offered = {"as_json": reports, "admin_url": remote}
+    shared = [p for p in inspect.signature(_context).parameters.values() if offered.get(p.name, 1)]
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    def run(**given: Any) -> None:
+        with _errors_as_exit_codes():
+            command(_context(**{p.name: given.pop(p.name) for p in shared}), **given)
+
+    run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in [*own, *shared]}
+    app.command(name, help=inspect.getdoc(command))(run)
+
+
+@contextlib.contextmanager
+def _errors_as_exit_codes() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # `| head` is no error, and Typer knows what to do.
+    except (GputideError, ModelsError, FabricError, LoadTestError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, UsageError | BadDataError) else 1) from None
+
+
+def interrupt_on_signals() -> None:
+    """The first Ctrl-C, SIGTERM or hang-up stops the command; more cannot break its clean-up."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        numbers.append(signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        signal.signal(number, interrupt)

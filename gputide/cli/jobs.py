@@ -1,0 +1,159 @@
+"""`jobs submit|list|show|logs|cancel`."""
+
+import codecs
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gputide import text
+from gputide.cli.common import Context
+from gputide.cli.packing import FolderTooLargeError, pack
+from gputide.controller.jobs import Job, Submission
+from gputide.errors import GputideError, UsageError
+from gputide.site.client import AdminClient, SiteDownError
+from gputide.site.stored import StoredSite
+
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="Such as job-1.")]
+Gpus = Annotated[str, typer.Option(metavar="MIN:MAX", help="How many GPUs; MAX may be 'all'.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Show the job's output until it ends.")]
+
+_POLL_S = 1
+# Long enough for a controller to be started again.
+_OUTAGE_S = 30
+_REPEAT_REASON_S = 15
+
+
+def submit(
+    context: Context,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    gpus: Gpus = "1:1",
+    working_dir: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            file_okay=False,
+            metavar="DIR",
+            help="The command runs in a copy of this folder. [default: the current one]",
+        ),
+    ] = None,
+    wait: Wait = False,
+) -> None:
+    """Queue a command to run on lent GPUs."""
+    submission = sized(gpus, command)
+    site = context.site()
+    with tempfile.TemporaryFile() as archive:
+        try:
+            pack(working_dir or Path.cwd(), archive)
+            submission.upload = site.upload(archive)
+        except FolderTooLargeError as error:
+            if working_dir:
+                raise
+            print(f"Warning: the job starts in an empty folder, as {error}", file=sys.stderr)
+    job = site.submit(submission)
+    if wait:
+        job = wait_for(context, site, job)
+    context.report(job, f"{job.id} {job.reason}")
+    if wait and job.state != "succeeded":
+        raise typer.Exit(1)
+
+
+def list_jobs(context: Context) -> None:
+    """List all jobs, oldest first."""
+    found = context.site_or_folder().jobs()
+    context.report({"jobs": found}, text.jobs(found))
+
+
+def show(context: Context, job_id: JobId) -> None:
+    """Show a job's state, and why it waits."""
+    job = context.site_or_folder().job(job_id)
+    context.report(job, text.job(job))
+
+
+def logs(
+    context: Context,
+    job_id: JobId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+) -> None:
+    """Print a job's output."""
+    site = context.site_or_folder()
+    parts: list[str] = []
+    tail = _Tail(site, job_id, parts.append if context.json else _printer(context))
+    job = _follow(site, tail, lambda _: None) if follow else site.job(job_id)
+    tail.catch_up()
+    if context.json:
+        context.report({"id": job.id, "state": job.state, "output": "".join(parts)}, "")
+
+
+def cancel(context: Context, job_id: JobId) -> None:
+    """Take a job out of the queue, or kill it if it runs."""
+    job = context.site().cancel(job_id)
+    context.report(job, f"{job.id} {job.reason}")
+
+
+def sized(gpus: str, command: list[str] | None) -> Submission:
+    match = re.fullmatch(r"0*([1-9][0-9]{0,5})(?::0*([1-9][0-9]{0,5}|all))?", gpus.strip())
+    if not match:
+        raise UsageError(f"--gpus {gpus} is not MIN:MAX with both from 1 up; try 2:8, 1:all or 4")
+    least = int(match[1])
+    most = None if match[2] == "all" else int(match[2] or least)
+    if most and most < least:
+        raise UsageError(f"--gpus {gpus} has MIN above MAX; did you mean {most}:{least}?")
+    return Submission(command=command, min_gpus=least, max_gpus=most)
+
+
+def wait_for(context: Context, site: AdminClient, job: Job) -> Job:
+    context.say(f"{job.id} {job.reason}. Ctrl-C stops the waiting, not the job.")
+    said_state, said_at = job.state, time.monotonic() - _REPEAT_REASON_S + 2 * _POLL_S
+
+    def explain(job: Job) -> None:
+        nonlocal said_state, said_at
+        overdue = job.state == "queued" and time.monotonic() - said_at > _REPEAT_REASON_S
+        if job.state != said_state or overdue:
+            context.say(f"{job.id} is {job.state}: {job.reason}")
+            said_state, said_at = job.state, time.monotonic()
+
+    return _follow(site, _Tail(site, job.id, _printer(context)), explain)
+
+
+class _Tail:
+    def __init__(
+        self, site: AdminClient | StoredSite, job_id: str, write: Callable[[str], None]
+    ) -> None:
+        self.job_id = job_id
+        self._site = site
+        self._write = write
+        self._offset = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def catch_up(self) -> None:
+        while chunk := self._site.log(self.job_id, self._offset):
+            self._offset += len(chunk)
+            self._write(self._decoder.decode(chunk))
+
+
+def _follow(site: AdminClient | StoredSite, tail: _Tail, explain: Callable[[Job], None]) -> Job:
+    heard_at = time.monotonic()
+    while True:
+        try:
+            job = site.job(tail.job_id)
+            tail.catch_up()
+        except SiteDownError as error:
+            if time.monotonic() - heard_at > _OUTAGE_S:
+                raise GputideError(f"{error} {tail.job_id} stays queued.") from None
+        else:
+            if job.finished or isinstance(site, StoredSite):
+                return job
+            heard_at = time.monotonic()
+            explain(job)
+        time.sleep(_POLL_S)
+
+
+def _printer(context: Context) -> Callable[[str], None]:
+    stream = sys.stderr if context.json else sys.stdout
+    return lambda output: print(output, end="", file=stream, flush=True)

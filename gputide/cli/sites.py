@@ -1,0 +1,130 @@
+"""`up`, `demo` and `simulator`: the commands that run in the foreground until stopped."""
+
+import asyncio
+import contextlib
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from gputide import text
+from gputide.cli.common import Context, interrupt_on_signals
+from gputide.cli.data import Columns, DateOrder, Timezone
+from gputide.errors import GputideError, UsageError
+from gputide.state import StateFolder
+from gputide.wording import count
+
+MAX_GPUS = 16
+
+Port = Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 picks a free one.")]
+
+
+def up(
+    context: Context,
+    gpus: Annotated[int, typer.Option(min=0, max=MAX_GPUS, help="0 serves on the CPU.")] = 8,
+    port: Port = 8000,
+    admin_port: Port = 8100,
+) -> None:
+    """Run a simulated site in the foreground: a host for each GPU, and one gateway."""
+    from gputide.site.layout import SiteOptions
+    from gputide.site.supervisor import laid_out_site
+
+    _check_floor(context, gpus)
+    interrupt_on_signals()
+    options = SiteOptions(context.state, context.config, gpus, port, admin_port)
+    with contextlib.suppress(KeyboardInterrupt), laid_out_site(options, context.say) as site:
+        site.start()
+        rows = [
+            ("  Gateway", site.plan.gateway_urls[0]),
+            ("  Admin API", f"{site.plan.admin_url} (token in {context.state.admin_token})"),
+            ("  Logs", context.state.logs),
+        ]
+        context.say(f"The site is up, with {count(gpus, 'simulated GPU')}. Ctrl-C stops it.")
+        context.say(text.table(rows))
+        while True:
+            site.check()
+            time.sleep(0.5)
+    context.say("The site has stopped.")
+
+
+def demo(
+    context: Context,
+    events: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A shop's export. [default: a synthetic shop]"),
+    ] = None,
+    gpus: Annotated[int, typer.Option(min=1, max=MAX_GPUS, help="One host for each.")] = 8,
+    port: Port = 0,
+    columns: Columns = None,
+    date_order: DateOrder = None,
+    timezone: Timezone = "UTC",
+) -> None:
+    """Watch one compressed day on a simulated site: serve, lend, retrain, recall.
+
+    It runs in a temporary state folder, unless --state-dir names a new one to keep.
+    """
+    from gputide.demo.run import run_demo
+    from gputide.demo.shop import DemoShop
+    from gputide.demo.view import open_view, summary
+    from gputide.models.importing import ImportOptions, parse_columns
+    from gputide.site.layout import SiteOptions
+
+    _check_floor(context, gpus - 1)
+    interrupt_on_signals()
+    options = ImportOptions(parse_columns(columns) if columns else {}, date_order, timezone)
+    shop = DemoShop.from_file(events, options) if events else DemoShop.synthetic()
+    try:
+        with _demo_folder(context) as state, open_view(to_stderr=context.json) as view:
+            result = run_demo(SiteOptions(state, context.config, gpus, port, 0), shop, view)
+    except KeyboardInterrupt:
+        raise GputideError("the demo was stopped before the day was over") from None
+    if context.json:
+        context.say(summary(result))
+    context.report(result, summary(result))
+    if not result.passed:
+        raise typer.Exit(1)
+
+
+def simulator(
+    context: Context,
+    protocol: Annotated[Literal["redfish-zones"], typer.Option()] = "redfish-zones",
+    port: Port = 8200,
+    gpus: Annotated[int, typer.Option(min=0, max=MAX_GPUS, help="One host for each.")] = 8,
+) -> None:
+    """Run the simulated chassis alone. It lists violations at /sim/violations."""
+    from gputide.fabric.simulator.app import create_app
+    from gputide.fabric.simulator.chassis import SimulatedChassis
+    from gputide.site.claims import listen, url_of
+    from gputide.site.http import serve
+
+    interrupt_on_signals()
+    with contextlib.suppress(KeyboardInterrupt), listen("127.0.0.1", port) as listener:
+        context.say(f"A simulated {protocol} chassis is at {url_of(listener)}/redfish/v1")
+        asyncio.run(serve(create_app(SimulatedChassis(gpus), context.config.sim.move_s), listener))
+
+
+def _check_floor(context: Context, most: int) -> None:
+    if (floor := context.config.policy.min_serving_gpus) > most:
+        raise UsageError(
+            f"policy.min_serving_gpus is {floor}, but with these --gpus it can be at most {most}; "
+            "lower it or add a GPU"
+        )
+
+
+@contextlib.contextmanager
+def _demo_folder(context: Context) -> Iterator[StateFolder]:
+    if context.state_dir_given:
+        yield context.state
+        return
+    state = StateFolder(Path(tempfile.mkdtemp(prefix="gputide-demo-")))
+    try:
+        yield state
+    except KeyboardInterrupt:
+        shutil.rmtree(state.root)
+        raise
+    # After an error the folder stays, since the message points to its logs.
+    shutil.rmtree(state.root)

@@ -1,0 +1,1 @@
+"""Typed configuration: `schema` has the keys, and `loading` reads them."""

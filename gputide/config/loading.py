@@ -1,0 +1,108 @@
+"""Reads `--config` and `--set`, and refuses a mistake with the nearest thing that is valid."""
+
+import codecs
+import difflib
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from gputide.config.schema import SIMULATED_DEFAULTS, Config
+from gputide.errors import UsageError
+
+KEYS: dict[str, FieldInfo] = {
+    f"{section}.{name}": field
+    for section, settings in Config()
+    for name, field in type(settings).model_fields.items()
+}
+
+
+def load_config(path: Path | None = None, assignments: Sequence[str] = ()) -> Config:
+    values: dict[str, Any] = dict(SIMULATED_DEFAULTS)
+    if path:
+        values |= _known(_flatten(_read_toml(path)), where=f"in {path}")
+    values |= _known(map(_parse_assignment, assignments), where="in --set")
+    sections: dict[str, dict[str, Any]] = {}
+    for key, value in values.items():
+        section, name = key.split(".")
+        sections.setdefault(section, {})[name] = value
+    try:
+        return Config.model_validate(sections)
+    except ValidationError as error:
+        raise UsageError("\n".join(map(_explain, error.errors()))) from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read the config file {path}: {error.strerror}") from None
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # Every key and value is ASCII, so a byte of some other code page can only be in a comment.
+    text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    try:
+        return tomllib.loads("\n".join(text.splitlines()))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}. Write one `key = value` a line, "
+            'with text in "straight quotes"'
+        ) from None
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _parse_assignment(assignment: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    if not equals:
+        raise UsageError(f"--set {assignment} has no value; write it like --set policy.calm_s=5")
+    try:
+        return key, tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, text
+
+
+def _known(pairs: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
+    values = dict(pairs)
+    for key, value in values.items():
+        if key not in KEYS:
+            raise UsageError(f"unknown setting {key} {where}; did you mean {_nearest_key(key)}?")
+        if isinstance(value, bool) and KEYS[key].annotation is not bool:
+            raise UsageError(f"{key} is not a switch, so it cannot be {str(value).lower()} {where}")
+    return values
+
+
+def _nearest_key(key: str) -> str:
+    name = key.rpartition(".")[2].lower()
+    in_another_section = [known for known in KEYS if known.endswith(f".{name}")]
+    return _nearest(key, in_another_section or KEYS)
+
+
+def _nearest(text: str, choices: Iterable[str]) -> str:
+    return difflib.get_close_matches(text.lower(), list(choices), n=1, cutoff=0)[0]
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = ".".join(map(str, error["loc"][:2]))
+    given, field = error["input"], KEYS[key]
+    rule = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    refusal = f"{key} cannot be {given!r}: {rule.partition(', unable')[0]}"
+    bounds = error.get("ctx", {})
+    if (bound := bounds.get("ge", bounds.get("le"))) is not None:
+        return f"{refusal}; the nearest valid value is {bound:g}"
+    if field.annotation is bool:
+        return f"{refusal}; did you mean {_nearest(str(given), ['true', 'false'])}?"
+    if error["type"] == "literal_error":
+        return f"{refusal}; did you mean {_nearest(str(given), get_args(field.annotation))}?"
+    if (default := SIMULATED_DEFAULTS.get(key, field.default)) is not None:
+        return f"{refusal}; the default is {default}"
+    return refusal

@@ -1,0 +1,35 @@
+"""Every section of the configuration. Each part of gputide owns its own."""
+
+from pydantic import BaseModel, Field
+
+from gputide.controller.settings import PolicySettings, ScheduleSettings
+from gputide.models.settings import TrainingSettings
+from gputide.serving.settings import RankerSettings, SloSettings
+
+
+class SimSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    pacing: bool = Field(True, description="Hold simulated devices to the rates below.")
+    gpu_rps: float = Field(40, ge=0.1, description="Requests a second that one GPU can score.")
+    cpu_rps: float | None = Field(
+        None, ge=0.1, description="The same for a gateway's CPU. By default, half a GPU."
+    )
+    move_s: float = Field(
+        1, ge=0, le=60, description="How long the chassis takes to detach and attach a GPU."
+    )
+
+    @property
+    def gateway_rps(self) -> float:
+        return self.cpu_rps or self.gpu_rps / 2
+
+
+class Config(BaseModel, frozen=True, extra="forbid"):
+    slo: SloSettings = SloSettings()
+    policy: PolicySettings = PolicySettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    training: TrainingSettings = TrainingSettings()
+    ranker: RankerSettings = RankerSettings()
+    sim: SimSettings = SimSettings()
+
+
+# All simulated hosts share one machine, and someone is usually watching.
+SIMULATED_DEFAULTS = {"slo.threshold_ms": 250, "policy.calm_s": 10}

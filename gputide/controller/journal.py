@@ -1,0 +1,60 @@
+"""The audit trail, and the intent behind each GPU's move. Written before anything is done."""
+
+import logging
+import sqlite3
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from pydantic import BaseModel
+
+log = logging.getLogger(__name__)
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Entry(BaseModel):
+    id: int
+    time: datetime
+    action: str
+    code: str
+    reason: str
+    job_id: str | None
+
+
+class Journal:
+    def __init__(self, database: sqlite3.Connection, now: Callable[[], datetime] = utc_now) -> None:
+        self._database = database
+        self._now = now
+
+    def record(self, action: str, code: str, reason: str, job_id: str | None = None) -> None:
+        log.info("%s: %s", action, reason)
+        self._database.execute(
+            "INSERT INTO entries (time, action, code, reason, job_id) VALUES (?, ?, ?, ?, ?)",
+            (self._now().isoformat(), action, code, reason, job_id),
+        )
+
+    def entries(self, limit: int, after: int = 0) -> list[Entry]:
+        """The newest `limit` entries after the one with that id, oldest first."""
+        rows = self._database.execute(
+            "SELECT id, time, action, code, reason, job_id FROM entries "
+            "WHERE id > ? ORDER BY id DESC LIMIT ?",
+            (after, limit),
+        ).fetchall()
+        return [Entry(**dict(zip(Entry.model_fields, row, strict=True))) for row in reversed(rows)]
+
+    def record_placement(self, gpu: str, goal: str, step: str | None) -> None:
+        """`step` is the one about to be taken; None once the GPU has arrived."""
+        self._database.execute("REPLACE INTO placements VALUES (?, ?, ?)", (gpu, goal, step))
+
+    def settled_gpus(self, goal: str) -> set[str]:
+        query = "SELECT gpu FROM placements WHERE goal = ? AND step IS NULL"
+        return {gpu for (gpu,) in self._database.execute(query, (goal,))}
+
+    def mark(self, name: str) -> datetime | None:
+        row = self._database.execute("SELECT time FROM marks WHERE name = ?", (name,)).fetchone()
+        return datetime.fromisoformat(row[0]) if row else None
+
+    def set_mark(self, name: str, time: datetime) -> None:
+        self._database.execute("REPLACE INTO marks VALUES (?, ?)", (name, time.isoformat()))

@@ -1,0 +1,124 @@
+"""One job's turn on lent GPUs: gather them, start a lease, run the job, end the lease."""
+
+import asyncio
+import contextlib
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gputide.controller.jobs import Job, JobQueue
+from gputide.controller.mover import Mover
+from gputide.controller.workspace import Workspaces
+from gputide.errors import GputideError
+from gputide.fabric.agent.client import AgentClient
+from gputide.fabric.agent.messages import LeaseRequest, LeaseStatus
+from gputide.fabric.errors import HostError
+
+log = logging.getLogger(__name__)
+
+LEASE = "train"
+_JOIN_TIMEOUT_S = 180
+
+
+@dataclass(frozen=True)
+class TrainingHost:
+    agent: AgentClient
+    jobs: JobQueue
+    workspaces: Workspaces
+    clock: Callable[[], float]
+    poll_s: float = 0.5
+
+
+class Loan:
+    def __init__(self, job: Job, movers: Sequence[Mover], host: TrainingHost) -> None:
+        self.job = job
+        self.recalled = False
+        # Set if the loan, rather than its job, broke down.
+        self.failure: str | None = None
+        self._movers = movers
+        self._host = host
+        self._kill_at_s = math.inf
+
+    def recall(self, grace_s: float) -> None:
+        """Asks the job to stop, and kills it if it has not within `grace_s`."""
+        self.recalled = True
+        self.kill_in(grace_s)
+
+    def kill_in(self, seconds: float) -> None:
+        self._kill_at_s = min(self._kill_at_s, self._host.clock() + seconds)
+
+    async def run(self) -> None:
+        host = self._host
+        try:
+            if await self._set_up():
+                await self._run_job()
+        except HostError as error:
+            self.failure = str(error)
+            host.jobs.requeue(self.job.id, self.failure)
+        except GputideError as error:
+            host.jobs.finish(self.job.id, "failed", f"failed: {error}")
+        # Should this fail, the moves home try again, and detach nothing until it has worked.
+        with contextlib.suppress(HostError):
+            await host.agent.end_lease(LEASE)
+        if host.jobs.get(self.job.id).finished:
+            host.workspaces.tidy(self.job)
+
+    @property
+    def _stopping(self) -> bool:
+        return self._kill_at_s < math.inf
+
+    async def _set_up(self) -> bool:
+        """False if the loan was called off first."""
+        host = self._host
+        prepared = asyncio.create_task(asyncio.to_thread(host.workspaces.prepare, self.job))
+        while not (prepared.done() and all(mover.use == "training" for mover in self._movers)):
+            if stuck := [mover.gpu.id for mover in self._movers if mover.goal != "training"]:
+                raise HostError(f"{', '.join(stuck)} could not be moved")
+            if not await self._wait():
+                return False
+        await prepared
+
+        gpus = [mover.gpu.uuid for mover in self._movers]
+        env = host.workspaces.environment(self.job, len(gpus))
+        await host.agent.start_lease(LEASE, LeaseRequest(purpose="training", gpus=gpus, env=env))
+        give_up_at_s = host.clock() + _JOIN_TIMEOUT_S
+        while (await self._lease()).state != "ready":
+            if host.clock() > give_up_at_s:
+                raise HostError(f"the training lease did not join Ray in {_JOIN_TIMEOUT_S} s")
+            if not await self._wait():
+                return False
+        return not self._stopping
+
+    async def _run_job(self) -> None:
+        host, job = self._host, self.job
+        host.jobs.start(job.id, len(self._movers))
+        await host.agent.start_job(LEASE, host.workspaces.launch(job))
+        told_to_stop = False
+        while (code := (await self._lease()).job_exit_code) is None:
+            if host.clock() >= self._kill_at_s:
+                host.jobs.requeue(job.id, "it did not stop in time for the recall, and was killed")
+                return
+            if self._stopping and not told_to_stop:
+                await host.agent.ask_job_to_stop(LEASE)
+                told_to_stop = True
+            await asyncio.sleep(host.poll_s)
+
+        if told_to_stop:
+            host.jobs.requeue(job.id, "it stopped for the recall")
+        elif code != 0:
+            reason = f"failed with exit code {code}; see `gputide jobs logs {job.id}`"
+            host.jobs.finish(job.id, "failed", reason, exit_code=code)
+        else:
+            result = host.workspaces.result(job)
+            reason = f"trained {result['version']}: {result['reason']}" if result else "succeeded"
+            host.jobs.finish(job.id, "succeeded", reason, exit_code=code, result=result)
+
+    async def _lease(self) -> LeaseStatus:
+        if lease := await self._host.agent.live_lease(LEASE):
+            return lease
+        raise HostError(f"the training lease died; see logs/lease-{LEASE}.log")
+
+    async def _wait(self) -> bool:
+        await asyncio.sleep(self._host.poll_s)
+        return not self._stopping

@@ -1,0 +1,1 @@
+"""One compressed day on a simulated site. It drives only traffic and the job queue."""

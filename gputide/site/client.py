@@ -1,0 +1,105 @@
+"""How commands talk to a running site's admin API."""
+
+import os
+from typing import IO, Any
+
+import httpx
+
+from gputide.controller.jobs import Job, Submission
+from gputide.controller.journal import Entry
+from gputide.controller.status import Status
+from gputide.errors import GputideError, UsageError
+from gputide.site.record import read_record
+from gputide.state import StateFolder
+
+
+class SiteDownError(GputideError):
+    pass
+
+
+class AdminClient:
+    def __init__(self, http: httpx.Client) -> None:
+        self._http = http
+
+    @classmethod
+    def find(cls, state: StateFolder, admin_url: str | None = None) -> "AdminClient":
+        record = read_record(state)
+        if not (url := admin_url or (record and record.admin_url)):
+            raise SiteDownError(
+                f"no site is running on the state folder {state.root}; start one with `gputide up`"
+            )
+        token = os.getenv("GPUTIDE_TOKEN", "").strip()
+        # The folder's token goes only to the folder's own site.
+        if not token and record and record.admin_url == url.rstrip("/"):
+            token = state.admin_token.read_text().strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise UsageError(f"{url} needs a token; set GPUTIDE_TOKEN to that site's admin.token")
+        try:
+            if httpx.URL(url).scheme not in ("http", "https"):
+                raise httpx.InvalidURL("it must start with http:// or https://")
+        except httpx.InvalidURL as error:
+            raise UsageError(f"--admin-url {url} is not a valid address: {error}") from None
+        return cls.connect(url, token)
+
+    @classmethod
+    def connect(cls, url: str, token: str) -> "AdminClient":
+        headers = {"authorization": f"Bearer {token.strip()}"}
+        return cls(httpx.Client(base_url=url, headers=headers, timeout=10, trust_env=False))
+
+    def status(self) -> Status:
+        return Status.model_validate(self._json("GET", "/status"))
+
+    def history(self, limit: int, after: int = 0) -> list[Entry]:
+        reply = self._json("GET", "/history", params={"limit": limit, "after": after})
+        return [Entry.model_validate(entry) for entry in reply["entries"]]
+
+    def upload(self, archive: IO[bytes]) -> str:
+        return str(self._json("POST", "/uploads", content=archive, timeout=120)["upload"])
+
+    def submit(self, submission: Submission) -> Job:
+        return Job.model_validate(self._json("POST", "/jobs", json=submission.model_dump()))
+
+    def jobs(self) -> list[Job]:
+        return [Job.model_validate(job) for job in self._json("GET", "/jobs")["jobs"]]
+
+    def job(self, job_id: str) -> Job:
+        return Job.model_validate(self._json("GET", _job_path(job_id)))
+
+    def log(self, job_id: str, offset: int) -> bytes:
+        return self._call("GET", f"{_job_path(job_id)}/log", params={"offset": offset}).content
+
+    def cancel(self, job_id: str) -> Job:
+        return Job.model_validate(self._json("POST", f"{_job_path(job_id)}/cancel"))
+
+    def _json(self, method: str, path: str, **options: Any) -> Any:
+        try:
+            return self._call(method, path, **options).json()
+        except ValueError:
+            raise GputideError(f"{self._http.base_url} is not a gputide admin API") from None
+
+    def _call(self, method: str, path: str, **options: Any) -> httpx.Response:
+        try:
+            reply = self._http.request(method, f"/api/v1{path}", **options)
+        except httpx.HTTPError as error:
+            raise SiteDownError(
+                f"the controller at {self._http.base_url} does not answer ({error}); "
+                "is `gputide up` running?"
+            ) from None
+        if reply.is_success:
+            return reply
+        try:
+            message = reply.json()["error"]["message"]
+        except (ValueError, KeyError, TypeError):
+            raise GputideError(f"{reply.url} answered {reply.status_code}") from None
+        if reply.status_code == httpx.codes.UNAUTHORIZED:
+            raise GputideError(
+                f"{self._http.base_url} refused the token; GPUTIDE_TOKEN, if set, must hold "
+                "that site's admin.token"
+            )
+        raise UsageError(message)
+
+
+def _job_path(job_id: str) -> str:
+    if not job_id.replace("-", "").isalnum():
+        raise UsageError(f"there is no job {job_id!r}; ids look like job-1")
+    return f"/jobs/{job_id}"

@@ -1,0 +1,94 @@
+"""How results read on a terminal. All of it is plain text, so users' words stay words."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from gputide.controller.jobs import Job
+from gputide.controller.journal import Entry
+from gputide.controller.status import GpuStatus, Status
+
+
+def table(rows: Iterable[Sequence[object]]) -> str:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2%}"
+
+
+def milliseconds(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0f} ms"
+
+
+def tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {number:,}" for name, number in counts.items() if number) or "none"
+
+
+def status(site: Status) -> str:
+    slo = site.slo
+    recent = (
+        f"{share(slo.attainment)} of {slo.requests:,} requests in the last {slo.window_s:.0f} s"
+        if slo.requests
+        else "no recent requests"
+    )
+    summary = [
+        ("Hardware", "simulated" if site.simulated else "real"),
+        ("Decision", f"{site.decision.action}: {site.decision.reason}"),
+        ("Traffic", f"{site.requests_per_s:g} req/s, with capacity for {site.capacity_rps:g}"),
+        ("SLO", f"{slo.target:.2%} within {slo.threshold_ms:g} ms; {recent}"),
+        ("Model", f"{site.model_version}{' (synthetic shop)' if site.synthetic_model else ''}"),
+        ("Rankers", f"{site.rankers} ready"),
+        ("Gateway", ", ".join(site.gateway_urls)),
+        ("Admin API", site.admin_url),
+    ]
+    gpus = [(gpu.id, gpu.host or "-", gpu.use, gpu.uuid, gpu_detail(gpu)) for gpu in site.gpus]
+    header = ("GPU", "HOST", "USE", "UUID", "")
+    return table(summary) + (f"\n\n{table([header, *gpus])}" if gpus else "")
+
+
+def gpu_detail(gpu: GpuStatus) -> str:
+    return gpu.problem or gpu.step or ""
+
+
+def history(entries: Sequence[Entry]) -> str:
+    return table((_local(e.time), e.action, e.reason) for e in entries) or "Nothing has happened."
+
+
+def jobs(found: Sequence[Job]) -> str:
+    rows = [(job.id, job.state, _size(job), _local(job.submitted), _what(job)) for job in found]
+    return table([("ID", "STATE", "GPUS", "SUBMITTED", "COMMAND"), *rows]) if rows else "No jobs."
+
+
+def job(found: Job) -> str:
+    rows = [
+        ("Job", found.id),
+        ("State", found.state),
+        ("Reason", found.reason),
+        ("Command", _what(found)),
+        ("GPUs", _size(found)),
+        ("Submitted", _local(found.submitted)),
+        ("Started", found.started and _local(found.started)),
+        ("Ended", found.ended and _local(found.ended)),
+        ("Attempts", found.attempts),
+        ("Exit code", found.exit_code),
+    ]
+    return table(row for row in rows if row[1] is not None)
+
+
+def _size(job: Job) -> str:
+    return str(job.gpus) if job.gpus else f"{job.min_gpus}:{job.max_gpus}"
+
+
+def _what(job: Job) -> str:
+    return shlex.join(job.command) if job.command else "(retraining)"
+
+
+def _local(time: datetime) -> str:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S")

@@ -1,0 +1,62 @@
+"""The little HTTP that the gateway needs. A framework here would cost more than the model."""
+
+from dataclasses import dataclass
+
+import msgspec
+from starlette.types import Receive, Scope, Send
+
+from gputide.serving.errors import ApiError
+from gputide.serving.schemas import MAX_BODY_BYTES
+
+
+@dataclass(slots=True)
+class Request:
+    scope: Scope
+    receive: Receive
+    arrived_at: float
+
+    def header(self, name: str) -> bytes:
+        wanted = name.encode()
+        headers: list[tuple[bytes, bytes]] = self.scope["headers"]
+        return next((value for key, value in headers if key == wanted), b"")
+
+    async def body(self) -> bytes:
+        body = b""
+        while True:
+            message = await self.receive()
+            body += message.get("body", b"")
+            if len(body) > MAX_BODY_BYTES:
+                raise ApiError(
+                    413,
+                    "body_too_large",
+                    f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes; "
+                    "send less in one request",
+                )
+            if not message.get("more_body"):
+                return body
+
+
+@dataclass(slots=True)
+class Reply:
+    body: bytes
+    status: int = 200
+    content_type: bytes = b"application/json"
+    headers: tuple[tuple[bytes, bytes], ...] = ()
+
+    async def send(self, send: Send) -> None:
+        headers = [
+            (b"content-type", self.content_type),
+            (b"content-length", b"%d" % len(self.body)),
+            *self.headers,
+        ]
+        await send({"type": "http.response.start", "status": self.status, "headers": headers})
+        await send({"type": "http.response.body", "body": self.body})
+
+
+def json_reply(value: object) -> Reply:
+    return Reply(msgspec.json.encode(value))
+
+
+def error_reply(error: ApiError) -> Reply:
+    body = {"error": {"code": error.code, "message": str(error)}}
+    return Reply(msgspec.json.encode(body), error.status)

@@ -1,0 +1,53 @@
+"""What the controller and a gateway say to each other."""
+
+from collections.abc import Sequence
+
+import httpx
+import msgspec
+
+from gputide.serving.errors import ServingError
+
+ROUTES_PATH = "/internal/routes"
+TEST_HEADER = "x-gputide-test"
+# This value of the test header marks the controller's probes, which are evidence but not demand.
+PROBE = "probe"
+
+
+class Route(msgspec.Struct, frozen=True):
+    gpu: str
+    host: str
+
+
+class Counts(msgspec.Struct):
+    """Recommendations since the gateway started. A new `run` means that they began again."""
+
+    run: str
+    arrivals: int = 0
+    good: int = 0
+    missed: int = 0
+
+
+class GatewayState(msgspec.Struct, frozen=True):
+    model_version: str
+    # Capacity in requests a second: of each ready ranker by GPU, and of the gateway's own CPU.
+    rankers: dict[str, float]
+    cpu_rps: float
+    counts: Counts
+    pid: int
+
+
+class GatewayClient:
+    def __init__(self, http: httpx.AsyncClient, url: str) -> None:
+        self._http = http
+        self._url = url
+
+    async def sync(self, routes: Sequence[Route]) -> GatewayState:
+        """Sends the whole route table, so that a new gateway needs no special case."""
+        try:
+            reply = await self._http.put(
+                self._url + ROUTES_PATH, content=msgspec.json.encode(routes), timeout=2
+            )
+            reply.raise_for_status()
+        except httpx.HTTPError as error:
+            raise ServingError(f"the gateway at {self._url} does not answer ({error!r})") from error
+        return msgspec.json.decode(reply.content, type=GatewayState)

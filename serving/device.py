@@ -1,0 +1,72 @@
+"""Runs the model on one device: a ranker's GPU, or a gateway's own CPU."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from gputide.serving.pacing import Pacer
+from gputide.serving.scoring import MAX_BATCH, Model, Query, Ranking
+
+# There is no spare GPU to swap on, so the old version stays while its last batches finish.
+_VERSIONS_HELD = 2
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    model: Model
+    capacity_rps: float
+
+
+class DeviceScorer:
+    def __init__(self, load_model: Callable[[str], Model], pacer: Pacer | None) -> None:
+        self._load_model = load_model
+        self._pacer = pacer
+        self._loaded: dict[str, _Loaded] = {}
+        self._loading = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="scorer")
+
+    async def model(self, version: str) -> Model:
+        return (await self._get(version)).model
+
+    async def load(self, version: str) -> float:
+        capacity_rps = (await self._get(version)).capacity_rps
+        return min(capacity_rps, self._pacer.rps) if self._pacer else capacity_rps
+
+    async def score(self, batch: Sequence[Query]) -> list[Ranking]:
+        model = await self.model(batch[0].version)
+        if self._pacer and (delay_s := self._pacer.delay_s(len(batch))):
+            await asyncio.sleep(delay_s)
+        return await asyncio.get_running_loop().run_in_executor(self._thread, _rank, model, batch)
+
+    async def _get(self, version: str) -> _Loaded:
+        if version not in self._loaded:
+            async with self._loading:
+                if version not in self._loaded:
+                    loaded = await asyncio.to_thread(self._load_and_warm, version)
+                    if len(self._loaded) == _VERSIONS_HELD:
+                        del self._loaded[next(iter(self._loaded))]
+                    self._loaded[version] = loaded
+        return self._loaded[version]
+
+    def _load_and_warm(self, version: str) -> _Loaded:
+        model = self._load_model(version)
+        batch = [Query(version, [0] * model.history_length, 10, [])] * MAX_BATCH
+        # The first pass warms up. The best of three leaves out a neighbour's noise.
+        return _Loaded(model, MAX_BATCH / min(_time(model, batch) for _ in range(3)))
+
+
+def _rank(model: Model, batch: Sequence[Query]) -> list[Ranking]:
+    rankings = model.top_k(
+        [query.history for query in batch],
+        max(query.k for query in batch),
+        [query.excluded for query in batch],
+    )
+    return [ranking[: query.k] for ranking, query in zip(rankings, batch, strict=True)]
+
+
+def _time(model: Model, batch: Sequence[Query]) -> float:
+    started = time.perf_counter()
+    _rank(model, batch)
+    return time.perf_counter() - started

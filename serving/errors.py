@@ -1,0 +1,18 @@
+"""Errors of the request path."""
+
+
+class ServingError(Exception):
+    """A gateway or Ray Serve could not be reached, or did not do as asked."""
+
+
+class NotScoredError(ServingError):
+    """A scorer was too busy, too slow or broken. The next one in line takes over."""
+
+
+class ApiError(ServingError):
+    """Becomes the reply `{"error": {"code", "message"}}`."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code

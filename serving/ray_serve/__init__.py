@@ -1,0 +1,1 @@
+"""Hosts gateways and rankers on Ray Serve. The rest of `serving` knows nothing of Ray."""

@@ -1,0 +1,51 @@
+"""Creates the Serve applications, once per cluster. A replica starts when its node appears."""
+
+from collections.abc import Sequence
+
+import ray
+from ray import serve
+
+from gputide.serving.ray_serve import specs
+from gputide.serving.ray_serve.replicas import GatewayReplica, RankerReplica
+
+
+def deploy(
+    address: str, gateways: Sequence[specs.GatewaySpec], rankers: Sequence[specs.RankerSpec]
+) -> None:
+    ray.init(address=address, log_to_driver=False)
+    serve.start(proxy_location="Disabled")
+    serve.run_many(
+        [*map(_gateway, gateways), *map(_ranker, rankers)],
+        wait_for_ingress_deployment_creation=True,
+        wait_for_applications_running=False,
+    )
+
+
+def _gateway(spec: specs.GatewaySpec) -> serve.RunTarget:
+    resource = specs.gateway_resource(spec.host)
+    gateway = _deployment(GatewayReplica, "gateway", resource)
+    return serve.RunTarget(gateway.bind(spec), name=resource, route_prefix=None)
+
+
+def _ranker(spec: specs.RankerSpec) -> serve.RunTarget:
+    ranker = _deployment(RankerReplica, specs.RANKER_DEPLOYMENT, spec.gpu)
+    return serve.RunTarget(
+        ranker.bind(spec),
+        name=specs.ranker_application(spec.gpu),
+        route_prefix=None,
+        external_scaler_enabled=True,
+    )
+
+
+def _deployment(replica: type, name: str, resource: str) -> serve.Deployment:
+    deployment: serve.Deployment = serve.deployment(replica).options(
+        name=name,
+        ray_actor_options={"num_cpus": 0, "resources": {resource: 1}},
+        # Gateways limit their own calls; Serve's default of 5 would make it queue and back off.
+        max_ongoing_requests=100,
+        health_check_period_s=2,
+        graceful_shutdown_wait_loop_s=0.1,
+        graceful_shutdown_timeout_s=2,
+        logging_config={"enable_access_log": False},
+    )
+    return deployment

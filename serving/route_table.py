@@ -1,0 +1,103 @@
+"""The rankers that a gateway may call. A ranker enters once warm, and leaves when it stalls."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from gputide.serving.batching import Batcher, Lane, Patience
+from gputide.serving.control import Route
+from gputide.serving.scoring import Query, Ranking, Scorer
+
+log = logging.getLogger(__name__)
+
+# A second batch travels while the first is scored.
+_SLOTS = 2
+_FAILURES_TO_TRIP = 3
+# A call to an application without a replica hangs, with no error.
+_WARM_UP_TIMEOUT_S = 20
+_PRELOAD_TIMEOUT_S = 5
+
+
+class RouteTable:
+    def __init__(
+        self, host: str, connect: Callable[[str], Scorer], patience: Patience, retry_s: float = 0.5
+    ) -> None:
+        self._host = host
+        self._connect = connect
+        self._retry_s = retry_s
+        self._batcher = Batcher(patience, self._count_outcome)
+        self._version = ""
+        self._routes: dict[str, Route] = {}
+        self._warming: dict[str, asyncio.Task[None]] = {}
+        self._ready: dict[str, Lane] = {}
+        self._failures: Counter[str] = Counter()
+
+    def ready(self) -> dict[str, float]:
+        """The capacity of each ranker that takes traffic, by GPU."""
+        return {gpu: lane.capacity_rps for gpu, lane in self._ready.items()}
+
+    async def score(self, query: Query) -> Ranking:
+        return await self._batcher.score(query)
+
+    def set_routes(self, routes: Sequence[Route]) -> None:
+        before, self._routes = self._routes, {route.gpu: route for route in routes}
+        for gpu in before.keys() - self._routes.keys():
+            self._withdraw(gpu)
+        for gpu in self._routes.keys() - before.keys():
+            self._start_warming(gpu, after_s=0)
+
+    async def preload(self, version: str) -> None:
+        """Gets the rankers warm for a version before any request names it."""
+        self._version = version
+        await asyncio.gather(*(self._preload(lane, version) for lane in self._ready.values()))
+
+    async def _preload(self, lane: Lane, version: str) -> None:
+        try:
+            async with asyncio.timeout(_PRELOAD_TIMEOUT_S):
+                lane.capacity_rps = await lane.scorer.load(version)
+        except Exception as error:  # The circuit breaker deals with a ranker that stays broken.
+            log.warning("a ranker did not load model %s: %r", version, error)
+
+    def _start_warming(self, gpu: str, after_s: float) -> None:
+        self._warming[gpu] = asyncio.create_task(self._warm(self._routes[gpu], after_s))
+
+    async def _warm(self, route: Route, after_s: float) -> None:
+        await asyncio.sleep(after_s)
+        while not (lane := await self._try_to_warm(route)):
+            await asyncio.sleep(self._retry_s)
+        del self._warming[route.gpu]
+        self._ready[route.gpu] = lane
+        self._batcher.add(lane)
+
+    async def _try_to_warm(self, route: Route) -> Lane | None:
+        version = self._version
+        try:
+            scorer = self._connect(route.gpu)
+            async with asyncio.timeout(_WARM_UP_TIMEOUT_S):
+                capacity_rps = await scorer.load(version)
+                await scorer.score([Query(version, [0], 1, [])])
+        except Exception as error:
+            log.info("the ranker on %s is not warm yet: %r", route.gpu, error)
+            return None
+        if version != self._version:
+            return None
+        return Lane(scorer, capacity_rps, _SLOTS, local=route.host == self._host)
+
+    def _withdraw(self, gpu: str) -> None:
+        self._failures.pop(gpu, None)
+        if warming := self._warming.pop(gpu, None):
+            warming.cancel()
+        if lane := self._ready.pop(gpu, None):
+            self._batcher.remove(lane)
+
+    def _count_outcome(self, lane: Lane, answered: bool) -> None:
+        """The circuit breaker: a ranker that keeps failing must warm up again."""
+        gpu = next((gpu for gpu, ready in self._ready.items() if ready is lane), None)
+        if gpu is None:
+            return
+        self._failures[gpu] = 0 if answered else self._failures[gpu] + 1
+        if self._failures[gpu] == _FAILURES_TO_TRIP:
+            log.warning("the ranker on %s failed %d batches in a row", gpu, _FAILURES_TO_TRIP)
+            self._withdraw(gpu)
+            self._start_warming(gpu, after_s=self._retry_s)
