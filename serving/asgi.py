@@ -21,7 +21,7 @@ class Request:
         return next((value for key, value in headers if key == wanted), b"")
 
     async def body(self) -> bytes:
-        body = b""
+        body: bytes = b""
         while True:
             message = await self.receive()
             body += message.get("body", b"")

@@ -32,6 +32,15 @@ class Id(str):
     __slots__ = ()
 
 
+def _read_id(_: type, value: Any) -> Id:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise TypeError("Expected an id, as a string or a number")
+    text = Id(value)
+    if not 1 <= len(text) <= MAX_ID_LENGTH:
+        raise ValueError(f"Expected an id of 1 to {MAX_ID_LENGTH} characters, got {len(text)}")
+    return text
+
+
 Ids = Annotated[list[Id], Meta(max_length=MAX_LIST)]
 
 
@@ -120,15 +129,6 @@ def to_events(request: EventsRequest, now: datetime) -> list[Event]:
         moment = _read_time(fields.pop("timestamp"), now, f"$.events[{position}].timestamp")
         events.append(Event(time_us=(moment - _EPOCH) // timedelta(microseconds=1), **fields))
     return events
-
-
-def _read_id(_: type, value: Any) -> Id:
-    if isinstance(value, bool) or not isinstance(value, str | int):
-        raise TypeError("Expected an id, as a string or a number")
-    text = Id(value)
-    if not 1 <= len(text) <= MAX_ID_LENGTH:
-        raise ValueError(f"Expected an id of 1 to {MAX_ID_LENGTH} characters, got {len(text)}")
-    return text
 
 
 def _read_time(value: str | float | None, now: datetime, path: str) -> datetime:

@@ -16,4 +16,4 @@ class Pool(BaseModel, frozen=True):
 
     def in_lending_order(self) -> list[PoolGpu]:
         """The training host's own GPU goes first, as it needs no move."""
-        return sorted(self.gpus[::-1], key=lambda gpu: gpu.home != self.training_host)
+        return sorted(self.gpus, key=lambda gpu: gpu.home != self.training_host)

@@ -61,7 +61,10 @@ class Workspaces:
             "GPUTIDE_USE_GPU": "0" if self._simulated else "1",
             "GPUTIDE_DATA_DIR": str(self._folder(job, "data")),
             "GPUTIDE_RUN_DIR": str(self._folder(job, "run")),
+            # Its output goes to a file: at once, without colours, and each `print` only once.
             "PYTHONUNBUFFERED": "1",
+            "RAY_COLOR_PREFIX": "0",
+            "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
             **({"GLOO_SOCKET_IFNAME": "lo"} if self._simulated else {}),
         }
 

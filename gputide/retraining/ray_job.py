@@ -29,7 +29,9 @@ def main(registry: Path, settings: TrainingSettings) -> None:
             data_dir, run_dir, Registry(registry), settings, device=device, should_stop=should_stop
         )
 
-    ray.init(address=os.environ["RAY_ADDRESS"])
+    # A recall reaches the workers through `should_stop`, so Ray's own watcher is not needed.
+    os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
+    ray.init(address=os.environ["RAY_ADDRESS"], logging_level="WARNING")
     TorchTrainer(
         train_on_each_worker,
         scaling_config=ScalingConfig(

@@ -54,7 +54,7 @@ async def test_a_stall_shows_in_p99_and_does_not_lower_the_offered_rate(gateway)
         await generator.play(stall)
         # All of them reach the server while it answers none.
         async with asyncio.timeout(30):
-            while len(gateway.bodies) < scheduled(steady, stall):  # noqa: ASYNC110
+            while len(gateway.bodies) < scheduled(steady, stall):
                 await asyncio.sleep(0.01)
         gateway.answering.set()
     report = generator.report()
