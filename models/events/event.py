@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 EventType = Literal["view", "cart", "purchase"]
 
@@ -24,3 +24,12 @@ class Event:
     event_id: str | None = None
     order_id: str | None = None
     request_id: str | None = None
+
+
+class Seen(NamedTuple):
+    """One entry of a shopper's history. One without a time is happening now, on its own."""
+
+    item_id: str
+    time_us: int | None = None
+    type: EventType = "view"
+    order_id: str | None = None

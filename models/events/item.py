@@ -1,0 +1,25 @@
+"""The catalogue's entries."""
+
+from dataclasses import dataclass
+from typing import Required, TypedDict
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """An item that the catalogue does not list is taken to be like this default."""
+
+    item_id: str
+    title: str | None = None
+    categories: tuple[str, ...] = ()
+    price: float | None = None
+    available: bool = True
+
+
+class ItemChange(TypedDict, total=False):
+    """Only the fields to change."""
+
+    item_id: Required[str]
+    title: str | None
+    categories: tuple[str, ...]
+    price: float | None
+    available: bool
