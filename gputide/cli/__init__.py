@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gputide.cli import data, jobs, load, reports, sites
+from gputide.cli import data, importing, jobs, load, reports, sites
 from gputide.cli.common import add_command
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ add_command(app, "demo", sites.demo)
 add_command(app, "up", sites.up, reports=False)
 add_command(app, "status", reports.status, remote=True)
 add_command(app, "history", reports.history, remote=True)
-add_command(app, "import", data.import_files)
+add_command(app, "import", importing.import_files)
 add_command(app, "train", data.train, remote=True)
 add_command(app, "loadtest", load.loadtest)
 add_command(app, "simulator", sites.simulator, reports=False)

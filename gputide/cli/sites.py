@@ -13,7 +13,7 @@ import typer
 
 from gputide import text
 from gputide.cli.common import Context, interrupt_on_signals
-from gputide.cli.data import Columns, DateOrder, Timezone
+from gputide.cli.importing import Columns, DateOrder, Timezone
 from gputide.errors import GputideError, UsageError
 from gputide.state import StateFolder
 from gputide.wording import count

@@ -17,6 +17,7 @@ from gputide.models.importing.delimited import read_delimited
 from gputide.models.importing.options import ImportOptions
 from gputide.models.importing.report import ImportReport, summarise
 from gputide.models.importing.rows import OTHER_TYPE, to_events
+from gputide.models.importing.sequences import read_sequences
 from gputide.models.importing.unpack import unpack
 
 _ALREADY_IMPORTED = "already imported"
@@ -41,8 +42,11 @@ def read_events(paths: Sequence[Path], options: ImportOptions) -> tuple[pa.Table
     columns: dict[str, dict[str, str]] = {}
     for path in paths:
         try:
-            cells, columns[str(path)] = read_delimited(decode(unpack(path)), options.columns)
-            found, reasons = to_events(cells, columns[str(path)], options)
+            if options.format == "sequences":
+                found, reasons = read_sequences(decode(unpack(path))), Counter[str]()
+            else:
+                cells, columns[str(path)] = read_delimited(decode(unpack(path)), options.columns)
+                found, reasons = to_events(cells, columns[str(path)], options)
         except BadDataError as error:
             raise BadDataError(f"{path}: {error}") from None
         new = without_known(found, events)

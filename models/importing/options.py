@@ -21,6 +21,7 @@ class ImportOptions:
     date_order: DateOrder | None = None
     timezone: str = "UTC"
     """Of the times that have no offset."""
+    format: Literal["table", "sequences"] = "table"
 
     def __post_init__(self) -> None:
         for role in self.columns:
