@@ -8,6 +8,7 @@ from pydantic import BaseModel, computed_field
 class DayResult(BaseModel):
     simulated: bool = True
     shop: str
+    events: int
     gpus: int
     lendable_gpus: int
     # From the shoppers' side.

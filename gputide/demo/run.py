@@ -51,6 +51,7 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
     holds = [entry.code for entry in watch.entries if entry.action == "hold"]
     return DayResult(
         shop=shop.name,
+        events=shop.events,
         gpus=options.gpus,
         lendable_gpus=options.gpus - config.policy.min_serving_gpus,
         requests=report.requests,

@@ -1,0 +1,32 @@
+import signal
+
+import pytest
+from typer.testing import CliRunner
+
+from gputide.cli import app
+
+
+@pytest.fixture
+def state_dir(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def gputide(state_dir):
+    """Runs a command in this process, on an empty state folder."""
+
+    def run(*arguments):
+        env = {"GPUTIDE_STATE_DIR": str(state_dir), "GPUTIDE_TOKEN": None}
+        return CliRunner().invoke(app, list(map(str, arguments)), env=env, catch_exceptions=False)
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def _keep_signal_handlers():
+    """Foreground commands install their own."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    before = {number: signal.getsignal(number) for number in numbers}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)

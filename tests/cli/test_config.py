@@ -1,0 +1,86 @@
+import re
+from datetime import time
+from pathlib import Path
+
+import pytest
+
+from gputide.config.loading import KEYS, load_config
+from gputide.errors import UsageError
+
+CONFIG = '# Réglages\n[policy]\ncalm_s = 45\n\n[schedule]\nnightly = "02:30"\n'
+
+
+def refusal(*assignments, path=None):
+    with pytest.raises(UsageError) as caught:
+        load_config(path, assignments)
+    return str(caught.value)
+
+
+def test_a_simulated_site_has_no_nightly_run_and_a_looser_slo():
+    config = load_config()
+    assert config.schedule.nightly is None
+    assert config.slo.threshold_ms == 250
+    assert (config.policy.min_serving_gpus, config.sim.move_s) == (0, 1)
+
+
+def test_the_cpu_is_worth_half_a_gpu_unless_set():
+    assert load_config(None, ["sim.gpu_rps=100"]).sim.gateway_rps == 50
+    assert load_config(None, ["sim.gpu_rps=100", "sim.cpu_rps=7"]).sim.gateway_rps == 7
+
+
+def test_set_wins_over_the_file(tmp_path):
+    (path := tmp_path / "site.toml").write_text(CONFIG)
+    config = load_config(path, ["policy.calm_s = 5", "policy.gate=False"])
+    assert (config.policy.calm_s, config.policy.gate) == (5, False)
+    assert config.schedule.nightly == time(2, 30)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    (path := tmp_path / "site.toml").write_bytes(CONFIG.replace("\n", newline).encode(encoding))
+    config = load_config(path)
+    assert (config.policy.calm_s, config.schedule.nightly) == (45, time(2, 30))
+
+
+@pytest.mark.parametrize("spelling", ["2:05", "02:05", '"02:05"', "02:05:00"])
+def test_the_nightly_time_has_several_spellings(spelling):
+    assert load_config(None, [f"schedule.nightly={spelling}"]).schedule.nightly == time(2, 5)
+
+
+@pytest.mark.parametrize(
+    ("assignment", "advice"),
+    [
+        ("slo.treshold_ms=80", "did you mean slo.threshold_ms?"),
+        ("polcy.gate=false", "did you mean policy.gate?"),
+        ("calm_s=5", "did you mean policy.calm_s?"),
+        ("sim.calm_s=5", "did you mean policy.calm_s?"),
+        ("policy.gate=flase", "did you mean false?"),
+        ("ranker.backend=torhc", "did you mean torch?"),
+        ("schedule.timezone=Europe/Berln", "did you mean Europe/Berlin?"),
+        ("slo.target=99", "the nearest valid value is 0.99999"),
+        ("policy.calm_s=-1", "the nearest valid value is 0"),
+        ("policy.calm_s=soon", "valid number; the default is 10"),
+        ("policy.calm_s=nan", "finite"),
+        ("policy.calm_s=true", "not a switch"),
+        ("schedule.nightly=25:00", 'such as "02:00"'),
+        ("policy.calm_s", "has no value"),
+    ],
+)
+def test_a_mistake_is_refused_with_the_way_out(assignment, advice):
+    message = refusal(assignment)
+    assert assignment.partition("=")[0] in message
+    assert advice in message
+
+
+def test_a_mistake_in_a_file_names_the_file(tmp_path):
+    (path := tmp_path / "site.toml").write_text("[policy]\ncalm = 5\n")
+    assert f"policy.calm in {path}; did you mean policy.calm_s?" in refusal(path=path)
+    path.write_text("[policy\n")
+    assert "line 1" in refusal(path=path)
+    assert "No such file" in refusal(path=tmp_path / "missing.toml")
+
+
+def test_every_key_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    assert re.findall(r"^\| `(\w+\.\w+)`", page, re.MULTILINE) == list(KEYS)

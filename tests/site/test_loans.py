@@ -1,0 +1,104 @@
+"""Jobs and faults on one real 2-GPU site. Nothing here asserts latency."""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.site.harness import RunningSite, eventually
+
+pytestmark = pytest.mark.ray
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+REPORT = """
+import json, os, pyarrow.parquet, models
+events = pyarrow.parquet.read_table(os.environ["GPUTIDE_DATA_DIR"])
+seen = {"own": models.OWN, "users": "late-visitor" in events["user_id"].to_pylist()}
+print(json.dumps(seen | dict(os.environ)))
+raise SystemExit(3)
+"""
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    flags = ["--gpus=2", "--set=policy.calm_s=5", "--set=slo.threshold_ms=2000"]
+    with RunningSite(tmp_path_factory.mktemp("site") / "state", *flags) as site:
+        yield site
+
+
+@pytest.fixture
+def site(running):
+    running.wait_until_all_serve()
+    yield running
+    assert running.violations() == []
+
+
+def test_a_command_gets_both_gpus_its_own_folder_and_the_days_events(site, tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models" / "__init__.py").write_text("OWN = True")
+    (tmp_path / "report.py").write_text(REPORT)
+    event = {"user_id": "late-visitor", "item_id": "synthetic-item-0001"}
+    site.shop.post("/v1/events", json={"events": [event]}).raise_for_status()
+
+    with site.shoppers(rps=5) as replies:
+        flags = ["--gpus=2:2", f"--working-dir={tmp_path}", "--wait", "--json"]
+        run = site.run("jobs", "submit", *flags, "--", "python", "report.py")
+        site.wait_until_all_serve()
+
+    job = json.loads(run.stdout)
+    assert (run.returncode, job["state"], job["exit_code"]) == (1, "failed", 3)
+    seen = json.loads(site.run("jobs", "logs", job["id"]).stdout)
+    assert (seen["own"], seen["users"], seen["HOME"]) == (True, True, os.environ["HOME"])
+    assert (seen["GPUTIDE_NUM_GPUS"], seen["GPUTIDE_USE_GPU"]) == ("2", "0")
+    uuids = {gpu["uuid"] for gpu in site.status()["gpus"]}
+    assert set(seen["CUDA_VISIBLE_DEVICES"].split(",")) == uuids
+    assert {"gpu", "cpu"} <= {reply["source"] for reply in replies}
+
+
+def test_a_rush_recalls_a_ray_train_job_which_saves_and_is_queued_again(site):
+    flags = ["--gpus=2", f"--working-dir={EXAMPLES}"]
+    command = ["--", "python", "train_on_a_loan.py", "100000000"]
+    job = site.json("jobs", "submit", *flags, then=command)["id"]
+    eventually(lambda: "From step 0, with 2 workers" in site.log(job), "the job to train")
+    status = site.status()
+    assert status["rankers"] == 0
+    assert {(gpu["host"], gpu["use"]) for gpu in status["gpus"]} == {("host-2", "training")}
+
+    rush = site.json("loadtest", "--rate=60", "--duration=8")
+    eventually(lambda: site.job(job)["state"] == "queued", "the recall")
+    assert site.json("jobs", "cancel", job)["state"] == "cancelled"
+    site.wait_until_all_serve()
+
+    assert rush["failed"] == 0
+    assert re.search(r"Saved at step \d+", site.log(job))
+    recalls = [e for e in site.json("history")["entries"] if e["action"] == "recall"]
+    assert (recalls[-1]["code"], recalls[-1]["job_id"]) == ("load", job)
+
+
+def test_a_job_that_can_never_fit_is_refused_at_once(site):
+    run = site.run("jobs", "submit", "--gpus=3:4", "--", "true")
+    assert run.returncode == 2
+    assert "at most 2" in run.stderr
+
+
+def test_shoppers_are_served_while_a_lease_and_the_controller_die(site):
+    lease, controller = site.pid("serving_lease"), site.pid("controller")
+    with site.shoppers(rps=5):
+        os.kill(lease, signal.SIGKILL)
+        os.kill(controller, signal.SIGKILL)
+        eventually(lambda: site.run("status").returncode == 0, "a new controller")
+        eventually(lambda: site.pid("serving_lease") not in (lease, None), "a new lease")
+        site.wait_until_all_serve()
+    assert site.pid("controller") != controller
+    assert site.recommend(user_id="synthetic-user-0001")["source"] == "gpu"
+
+
+def test_a_crash_of_up_leaves_no_process_behind(running):
+    assert len(running.marker.processes()) > 10
+    running.stop(signal.SIGKILL)
+    eventually(lambda: not running.marker.processes(), "every process to end")
+    assert running.run("status").returncode == 1
