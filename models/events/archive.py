@@ -1,62 +1,51 @@
-"""Imported history: one immutable Parquet file per import, which counts once the ledger has it."""
+"""Adds imported history: one Parquet file per import, and its shoppers' tails in the store."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputide.models.errors import StoreUnavailableError
-from gputide.models.events.locks import file_lock
+from gputide.models.events.base import EventStore
+from gputide.models.events.files import rename
+from gputide.models.events.imports import committed_imports, import_file
+from gputide.models.events.item import ItemChange
 from gputide.models.events.overlap import without_known
-from gputide.models.events.parquet import read_parquet, write_parquet
+from gputide.models.events.parquet import read_events, write_events
 from gputide.models.events.schema import EVENT_SCHEMA
-from gputide.models.events.store import EventStore
 from gputide.models.events.tails import tails_of
+from gputide.models.events.tombstones import Tombstones
 
-_FOLDER = "imported"
 
-
-def add_events(store: EventStore, events: pa.Table) -> int:
-    """Stores those of the events that are new, all or none, and returns how many they are."""
+def add_events(store: EventStore, events: pa.Table, items: Sequence[ItemChange] = ()) -> int:
+    """Stores the new events and changes the items, all or none. Returns how many were new."""
     events = events.cast(EVENT_SCHEMA)
-    try:
-        # Imports take turns, so that each sees all that the one before it stored.
-        with file_lock(store.directory / "import.lock"):
-            _remove_partial_files(store)
-            return _add_new(store, events)
-    except OSError as error:
-        raise StoreUnavailableError(
-            f"cannot write to the event store in {store.directory}: {error}"
-        ) from error
+    with committed_imports(store) as files:
+        events = _without_erased(events, Tombstones(store.directory))
+        known = read_events(files, shoppers=pc.unique(events["user_id"]) if files else None)
+        new = without_known(events, known)
+        if new.num_rows == 0:
+            store.update_items(items)
+            return 0
+        number = len(files) + 1
+        file = import_file(store, number)
+        pending = file.with_suffix(".pending")
+        write_events(new, pending)
+        store.commit_import(number, tails_of(_changed_histories(known, new)), items)
+        rename(pending, file)
+        return int(new.num_rows)
 
 
-def imported_tables(store: EventStore) -> Iterator[pa.Table]:
-    """One table for each import, in the order stored."""
-    for file in store.imports.files():
-        yield read_parquet(store.directory / file)
+def _changed_histories(known: pa.Table, new: pa.Table) -> pa.Table:
+    if known.num_rows == 0:
+        return new
+    earlier = known.filter(pc.is_in(known["user_id"], pc.unique(new["user_id"])))
+    return pa.concat_tables([earlier, new])
 
 
-def _add_new(store: EventStore, events: pa.Table) -> int:
-    known = pa.concat_tables(
-        [
-            EVENT_SCHEMA.empty_table(),
-            *(_of_shoppers_in(events, table) for table in imported_tables(store)),
-        ]
-    )
-    new = without_known(events, known)
-    if new.num_rows:
-        # An import that died before its commit had this same name, so its file is replaced.
-        file = f"{_FOLDER}/{len(store.imports.files()) + 1:06d}.parquet"
-        write_parquet(new, store.directory / file)
-        changed_histories = pa.concat_tables([_of_shoppers_in(new, known), new])
-        store.imports.commit(file, new.num_rows, tails_of(changed_histories))
-    return int(new.num_rows)
-
-
-def _of_shoppers_in(wanted: pa.Table, events: pa.Table) -> pa.Table:
-    return events.filter(pc.is_in(events["user_id"], pc.unique(wanted["user_id"])))
-
-
-def _remove_partial_files(store: EventStore) -> None:
-    for path in (store.directory / _FOLDER).glob(".*.partial"):
-        path.unlink()
+def _without_erased(events: pa.Table, tombstones: Tombstones) -> pa.Table:
+    erased = tombstones.among(pc.unique(events["user_id"]).to_pylist()) if tombstones else {}
+    if not erased:
+        return events
+    times = pa.array(erased.values(), events["timestamp"].type)
+    erased_until = times.take(pc.index_in(events["user_id"], pa.array(erased.keys())))
+    return events.filter(pc.greater(events["timestamp"], erased_until).fill_null(True))

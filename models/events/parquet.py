@@ -1,45 +1,67 @@
-"""Events in Parquet files."""
+"""Events in Parquet files, handled a batch at a time so that a filter needs little memory."""
 
-import os
-import uuid
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gputide.models.errors import StoreUnavailableError
+from gputide.models.events.files import replacing
+from gputide.models.events.schema import EVENT_SCHEMA
+
+_BATCH_ROWS = 500_000
 
 
-def write_parquet(events: pa.Table, path: Path) -> None:
+def write_events(events: pa.Table, path: Path) -> None:
     """Durable on return. A reader, or a crash, finds the old file or the whole new one."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _write([events], path)
+
+
+def read_events(paths: Sequence[Path], shoppers: pa.Array | None = None) -> pa.Table:
+    """The files' events in their order: all, or only those of `shoppers`."""
+    batches = (batch for path in paths for batch in _batches(path))
+    if shoppers is not None:
+        batches = (batch.filter(pc.is_in(batch["user_id"], shoppers)) for batch in batches)
+    return pa.Table.from_batches(batches, EVENT_SCHEMA)
+
+
+def newest_time_us(path: Path, shoppers: Sequence[str]) -> int | None:
+    """Of the shoppers' events in the file, if it has any."""
+    times = read_events([path], pa.array(shoppers))["timestamp"]
+    newest: int | None = pc.max(times.cast(pa.int64())).as_py()
+    return newest
+
+
+def remove_shoppers(path: Path, shoppers: Sequence[str]) -> None:
+    unwanted = pa.array(shoppers)
+    _write(
+        (batch.filter(pc.invert(pc.is_in(batch["user_id"], unwanted))) for batch in _batches(path)),
+        path,
+    )
+
+
+def _write(parts: Iterable[pa.Table | pa.RecordBatch], path: Path) -> None:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                pq.write_table(events, file, compression="zstd", write_page_checksum=True)
-            _sync(partial)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-        _sync(path.parent)
+        with (
+            replacing(path) as file,
+            pq.ParquetWriter(
+                file, EVENT_SCHEMA, compression="zstd", write_page_checksum=True
+            ) as writer,
+        ):
+            for part in parts:
+                writer.write(part, row_group_size=_BATCH_ROWS)
     except OSError as error:
         raise StoreUnavailableError(f"cannot write {path}: {error}") from error
 
 
-def read_parquet(path: Path) -> pa.Table:
+def _batches(path: Path) -> Iterator[pa.RecordBatch]:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            return file.read()
+            yield from file.iter_batches(_BATCH_ROWS)
     except (OSError, pa.ArrowInvalid) as error:
         raise StoreUnavailableError(
             f"cannot read the stored events in {path} ({error}); restore the file from a backup."
         ) from error
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

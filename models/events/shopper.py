@@ -11,3 +11,9 @@ def user_shopper(user_id: str) -> str:
 
 def session_shopper(session_id: str) -> str:
     return SESSION_PREFIX + session_id
+
+
+def shoppers_of(user_id: str | None, session_id: str | None) -> list[str]:
+    """The ids that are given, the user's first."""
+    user = [] if user_id is None else [user_shopper(user_id)]
+    return user if session_id is None else [*user, session_shopper(session_id)]

@@ -2,25 +2,50 @@
 
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputide.models.events.ledger import TAIL_LENGTH, Tail
+from gputide.models.events.base import TAIL_LENGTH, Tail
+
+# Only this many shoppers' events are Python objects at a time.
+_SHOPPERS_AT_A_TIME = 1000
 
 
 def tails_of(events: pa.Table) -> Iterator[Tail]:
     """Sorted by shopper, which SQLite inserts fastest. Ties in time keep their order."""
     shoppers = pc.unique(events["user_id"]).sort()
-    shopper_of_row = pc.index_in(events["user_id"], shoppers).to_numpy()
-    times_us = events["timestamp"].cast(pa.int64()).to_numpy()
-    items = pc.dictionary_encode(events["item_id"]).combine_chunks()
-    item_ids = items.dictionary.to_numpy(zero_copy_only=False)[items.indices.to_numpy()]
+    times_us = events["timestamp"].cast(pa.int64()).combine_chunks()
+    rows_by_shopper = _newest_rows(
+        pc.index_in(events["user_id"], shoppers).to_numpy(), times_us.to_numpy()
+    )
+    # In Seen's order, and each in one piece: taking rows from many pieces would join them anew.
+    columns = [
+        events["item_id"].combine_chunks(),
+        times_us,
+        events["type"].combine_chunks(),
+        events["order_id"].combine_chunks(),
+    ]
+    for first in range(0, len(shoppers), _SHOPPERS_AT_A_TIME):
+        shopper_ids = shoppers.slice(first, _SHOPPERS_AT_A_TIME).to_pylist()
+        groups = [next(rows_by_shopper) for _ in shopper_ids]
+        rows = pa.array(np.concatenate(groups))
+        values = (column.take(rows).to_numpy(zero_copy_only=False).tolist() for column in columns)
+        seen = list(zip(*values, strict=True))
+        start = 0
+        for shopper_id, group in zip(shopper_ids, groups, strict=True):
+            yield Tail(shopper_id, msgspec.json.encode(seen[start : start + len(group)]))
+            start += len(group)
 
+
+def _newest_rows(
+    shopper_of_row: npt.NDArray[np.int32], times_us: npt.NDArray[np.int64]
+) -> Iterator[npt.NDArray[np.intp]]:
+    """For each shopper in turn, the rows of their tail."""
     rows = np.lexsort((times_us, shopper_of_row))
-    ends = np.cumsum(np.bincount(shopper_of_row))
     start = 0
-    for shopper_id, end in zip(shoppers.to_pylist(), ends.tolist(), strict=True):
-        newest = rows[max(start, end - TAIL_LENGTH) : end]
-        yield Tail(shopper_id, item_ids[newest].tolist(), times_us[newest].tolist())
+    for end in np.cumsum(np.bincount(shopper_of_row)).tolist():
+        yield rows[max(start, end - TAIL_LENGTH) : end]
         start = end

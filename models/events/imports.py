@@ -1,0 +1,63 @@
+"""The imported files, kept in step with the store that serves their tails.
+
+An import writes `N.pending`, commits in the store, and renames the file to `N.parquet`. So after
+a crash the store's count says whether a pending file happened, and a `.parquet` file always did.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gputide.models.errors import StoreUnavailableError
+from gputide.models.events.files import folder_errors, remove_partial_files, rename
+from gputide.models.events.locks import file_lock
+
+if TYPE_CHECKING:
+    from gputide.models.events.base import EventStore
+
+_FOLDER = "imported"
+
+
+@contextmanager
+def committed_imports(store: "EventStore") -> Iterator[list[Path]]:
+    """Their files, in the order stored, under the lock at which all users of Parquet take turns."""
+    with folder_errors(store.directory), file_lock(store.directory / "archive.lock"):
+        count = store.import_count()
+        _settle_pending_files(store.directory / _FOLDER, count)
+        newest = max((int(file.stem) for file in imported_files(store)), default=0)
+        files = [import_file(store, number) for number in range(1, max(count, newest) + 1)]
+        for file in files:
+            if not file.exists():
+                raise StoreUnavailableError(
+                    f"the imported events in {file} are missing; restore the file from a backup. "
+                    "All the hosts that use one Redis database must share this folder."
+                )
+        if count < len(files):
+            _rebuild_tails(store, files)
+        yield files
+
+
+def import_file(store: "EventStore", number: int) -> Path:
+    return store.directory / _FOLDER / f"{number:06d}.parquet"
+
+
+def imported_files(store: "EventStore") -> list[Path]:
+    return sorted((store.directory / _FOLDER).glob("[0-9]" * 6 + ".parquet"))
+
+
+def _settle_pending_files(folder: Path, committed: int) -> None:
+    remove_partial_files(folder)
+    for file in folder.glob("*.pending"):
+        if int(file.stem) <= committed:
+            rename(file, file.with_suffix(".parquet"))
+        else:
+            file.unlink()
+
+
+def _rebuild_tails(store: "EventStore", files: list[Path]) -> None:
+    """For a store that is new to this folder, or has lost its data."""
+    from gputide.models.events.parquet import read_events
+    from gputide.models.events.tails import tails_of
+
+    store.commit_import(len(files), tails_of(read_events(files)), items=())

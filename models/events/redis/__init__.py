@@ -1,0 +1,1 @@
+"""The event store of several hosts: a Redis or Valkey database."""

@@ -1,0 +1,105 @@
+"""The catalogue: the hash `items` has each item's fields, and `items:revisions` its last change.
+
+One script for a large update would stall every shopper. So its batches are staged, committed at
+once by moving them to `items:queue`, and then applied one by one. Readers apply what is still
+queued before they read, so a writer that dies leaves all of its update or none.
+"""
+
+import uuid
+from collections.abc import Sequence
+
+import msgspec
+
+from gputide.models.events.batches import batches
+from gputide.models.events.item import Item, ItemChange
+from gputide.models.events.redis.server import Server
+
+_BATCH_ITEMS = 1000
+_ABANDONED_AFTER_S = 3600
+
+# Arguments: the staging key, its lifetime and a batch.
+_STAGE = """
+redis.call('RPUSH', ARGV[1], ARGV[3])
+redis.call('EXPIRE', ARGV[1], ARGV[2])
+"""
+
+COMMIT_ITEMS_FUNCTION = """
+local function commit_items(staged, batches)
+    assert(redis.call('LLEN', staged) == tonumber(batches), 'the staged items were lost')
+    while redis.call('LMOVE', staged, 'gputide:items:queue', 'LEFT', 'RIGHT') do end
+end
+"""
+_COMMIT = COMMIT_ITEMS_FUNCTION + "commit_items(ARGV[1], ARGV[2])"
+
+# Values stay JSON text here, since Lua's JSON would round prices and turn [] into {}.
+# Returns how many batches are left.
+_APPLY_BATCH = """
+for _, change in ipairs(cjson.decode(redis.call('LPOP', 'gputide:items:queue') or '[]')) do
+    local id = change[1]
+    local fields = cjson.decode(redis.call('HGET', 'gputide:items', id) or '{}')
+    for name, value in pairs(change[2]) do fields[name] = value end
+    redis.call('HSET', 'gputide:items', id, cjson.encode(fields))
+    redis.call('ZADD', 'gputide:items:revisions', redis.call('INCR', 'gputide:items:revision'), id)
+end
+return redis.call('LLEN', 'gputide:items:queue')
+"""
+
+# Arguments: a revision and a batch's size. Returns nothing while changes are queued; otherwise
+# the newest revision, the one that this batch reaches, and a JSON list of items.
+_READ_BATCH = """
+if redis.call('EXISTS', 'gputide:items:queue') == 1 then return false end
+local newest, items = tonumber(redis.call('GET', 'gputide:items:revision') or 0), {}
+local after = tonumber(ARGV[1]) <= newest and ARGV[1] or 0  -- or the server has lost its data
+local flat = redis.call(
+    'ZRANGE', 'gputide:items:revisions', after + 1, '+inf', 'BYSCORE', 'LIMIT', 0, ARGV[2],
+    'WITHSCORES'
+)
+for i = 1, #flat, 2 do
+    local fields = {}
+    for name, value in pairs(cjson.decode(redis.call('HGET', 'gputide:items', flat[i]))) do
+        fields[#fields + 1] = cjson.encode(name) .. ':' .. value
+    end
+    items[#items + 1] = '{' .. table.concat(fields, ',') .. '}'
+end
+return {newest, tonumber(flat[#flat] or newest), '[' .. table.concat(items, ',') .. ']'}
+"""
+
+_decode_items = msgspec.json.Decoder(list[Item]).decode
+
+
+def update_items(server: Server, changes: Sequence[ItemChange]) -> None:
+    server.run(_COMMIT, *stage_items(server, changes))
+    apply_queued_items(server)
+
+
+def stage_items(server: Server, changes: Sequence[ItemChange]) -> tuple[str, int]:
+    """Returns the arguments of Lua's `commit_items`."""
+    key = f"gputide:items:staged:{uuid.uuid4().hex}"
+    count = 0
+    for batch in batches(changes, _BATCH_ITEMS):
+        rows = [(change["item_id"], _with_values_as_json(change)) for change in batch]
+        server.run(_STAGE, key, _ABANDONED_AFTER_S, msgspec.json.encode(rows))
+        count += 1
+    return key, count
+
+
+def apply_queued_items(server: Server) -> None:
+    while server.run(_APPLY_BATCH):
+        pass
+
+
+def items_since(server: Server, revision: int) -> tuple[int, list[Item]]:
+    items: dict[str, Item] = {}  # one that changes meanwhile comes twice
+    while True:
+        reply = server.run(_READ_BATCH, revision, _BATCH_ITEMS)
+        if reply is None:
+            apply_queued_items(server)
+            continue
+        newest, revision, batch = reply
+        items.update((item.item_id, item) for item in _decode_items(batch))
+        if revision == newest:
+            return revision, list(items.values())
+
+
+def _with_values_as_json(change: ItemChange) -> dict[str, str]:
+    return {name: msgspec.json.encode(value).decode() for name, value in change.items()}

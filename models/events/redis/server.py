@@ -1,0 +1,75 @@
+"""The connection to Redis. It fails fast and never retries: callers have deadlines of their own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from hashlib import sha1
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.exceptions import NoScriptError
+from redis.retry import Retry
+
+from gputide.models.errors import StoreUnavailableError
+from gputide.models.events.redis.url import address_of, without_password
+
+_TIMEOUT_S = 1.0
+
+Argument = str | bytes | int
+
+
+class Server:
+    """Connects on first use, and again after a failure."""
+
+    def __init__(self, url: str) -> None:
+        self.address = address_of(url)
+        self._url = url
+        self._client = redis.Redis.from_url(
+            url,
+            protocol=2,
+            socket_timeout=_TIMEOUT_S,
+            socket_connect_timeout=_TIMEOUT_S,
+            retry=Retry(NoBackoff(), retries=0),
+        )
+
+    def command(self, *words: Argument) -> Any:
+        with self._errors():
+            return self._send(*words)
+
+    def command_if_allowed(self, *words: Argument) -> Any:
+        """None if it is refused, as hosted services refuse administration."""
+        with self._errors():
+            try:
+                return self._send(*words)
+            except redis.ResponseError:
+                return None
+
+    def run(self, script: str, *arguments: Argument) -> Any:
+        """Runs Lua atomically. Users' text may be an argument, never part of the script."""
+        with self._errors():
+            try:
+                return self._send("EVALSHA", _digest(script), 0, *arguments)
+            except NoScriptError:
+                return self._send("EVAL", script, 0, *arguments)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _send(self, *words: Argument) -> Any:
+        return self._client.execute_command(*words)  # type: ignore[no-untyped-call]
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (redis.RedisError, OSError, UnicodeError) as error:
+            cause = without_password(str(error), self._url)
+            raise StoreUnavailableError(
+                f"cannot use the event store at {self.address}: {cause}"
+            ) from None  # the cause may quote the password
+
+
+@cache
+def _digest(script: str) -> str:
+    return sha1(script.encode(), usedforsecurity=False).hexdigest()

@@ -1,0 +1,54 @@
+"""A Redis URL, whose password must reach no message."""
+
+from urllib.parse import parse_qs, unquote, urlsplit
+
+_DEFAULT_PORT = 6379
+_OPTIONS = {"db", "username", "password"}
+_TLS_OPTIONS = {"ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs"}
+
+
+def check_url(url: str) -> None:
+    if not _is_valid(url):
+        raise ValueError(
+            "must have the form redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], the same with "
+            "rediss:// for TLS, or unix:///PATH[?db=DB]; percent-encode a / ? or # in the password"
+        )
+
+
+def address_of(url: str) -> str:
+    """The server and its database, without the credentials."""
+    parts = urlsplit(url)
+    database = parse_qs(parts.query).get("db", [None])[0]
+    if parts.scheme == "unix":
+        return f"unix://{parts.path}?db={database or 0}"
+    host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
+    port = parts.port or _DEFAULT_PORT
+    return f"{parts.scheme}://{host}:{port}/{database or parts.path[1:] or 0}"
+
+
+def without_password(text: str, url: str) -> str:
+    parts = urlsplit(url)
+    for password in [unquote(parts.password or ""), *parse_qs(parts.query).get("password", [])]:
+        if password:
+            text = text.replace(password, "***")
+    return text
+
+
+def _is_valid(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:  # whose message may quote the password
+        return False
+    options = parse_qs(parts.query, keep_blank_values=True)
+    known = _OPTIONS | _TLS_OPTIONS if parts.scheme == "rediss" else _OPTIONS
+    if (
+        parts.fragment
+        or options.keys() - known
+        or not all(map(str.isdecimal, options.get("db", [])))
+    ):
+        return False
+    if url.startswith("unix://"):
+        return not parts.hostname and len(parts.path) > 1
+    has_server = url.startswith(("redis://", "rediss://")) and bool(parts.hostname) and port != 0
+    return has_server and (parts.path[1:] or "0").isdecimal()

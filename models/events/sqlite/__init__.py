@@ -1,0 +1,1 @@
+"""The event store of a single host: one SQLite file."""
