@@ -1,14 +1,18 @@
 """Answers from one model version. Serving and evaluation both go through `top_k`."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from gputide.models.errors import ModelsError
+from gputide.models.events.event import Seen
+from gputide.models.history import History
 from gputide.models.network.histories import pack_histories
+from gputide.models.ranking import best_items
 from gputide.models.registry import Registry
 from gputide.models.trained_model import TrainedModel
 
@@ -24,11 +28,10 @@ class Recommender:
         self.version = version
         self.item_ids: Sequence[str] = model.item_ids
         self.history_length = model.network.shape.history_length
-        shares, items = (model.popularity / model.popularity.sum()).sort(
-            descending=True, stable=True
-        )
+        self.newest_event_us = model.newest_event_us
+        counts, items = model.popularity.sort(descending=True, stable=True)
         self.popular: Sequence[tuple[int, float]] = list(
-            zip(items.tolist(), shares.tolist(), strict=True)
+            zip(items.tolist(), counts.tolist(), strict=True)
         )
         self._index = {item_id: index for index, item_id in enumerate(model.item_ids)}
         self._device = torch.device(device)
@@ -53,21 +56,32 @@ class Recommender:
         """The indices of the items that this model knows, in the given order."""
         return [index for index in map(self._index.get, item_ids) if index is not None]
 
+    def encode_history(self, seen: Sequence[Seen]) -> History | None:
+        """Takes events oldest first. None if this model knows none of their items."""
+        items = np.array(self.encode(event.item_id for event in seen[-self.history_length :]))
+        zeros = np.zeros_like(items)
+        return History.of(items, np.arange(len(items)), zeros, zeros) if len(items) else None
+
+    def encode_cart(self, item_ids: Iterable[str]) -> History | None:
+        """One basket, to find what goes with it. None if this model knows none of its items."""
+        items = np.array(self.encode(item_ids))
+        zeros = np.zeros_like(items)
+        return History.of(items, zeros, zeros, zeros, is_cart=True) if len(items) else None
+
     def top_k(
-        self, histories: Sequence[Sequence[int]], k: int, excluded: Sequence[Sequence[int]]
+        self,
+        histories: Sequence[History],
+        k: int,
+        excluded: Sequence[Sequence[int]],
+        allowed: Sequence[NDArray[np.bool_] | None] | None = None,
     ) -> list[list[tuple[int, float]]]:
-        """For each history (oldest first, not empty), its best `k` items and their scores."""
+        """For each history, its best `k` items and their scores; ties go to the lower index.
+
+        `allowed` holds a mask over `item_ids`, or None, for each history.
+        """
         if not histories:
             return []
         with torch.inference_mode():
-            packed = pack_histories(histories, self.history_length).to(self._device)
-            scores = self._network(packed, self._popularity)
-            scores.nan_to_num_(nan=-math.inf, posinf=-math.inf, neginf=-math.inf)
-            if any(excluded):
-                rows = [row for row, items in enumerate(excluded) for _ in items]
-                scores[rows, [item for items in excluded for item in items]] = -math.inf
-            best = scores.topk(min(k, len(self.item_ids)))
-        return [
-            [(item, score) for item, score in zip(items, values, strict=True) if score > -math.inf]
-            for items, values in zip(best.indices.tolist(), best.values.tolist(), strict=True)
-        ]
+            items = [history.events["item"][::-1].astype(np.int64) for history in histories]
+            packed = pack_histories(items, self.history_length).to(self._device)
+            return best_items(self._network(packed, self._popularity), k, excluded, allowed)

@@ -5,28 +5,22 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from gputide.models.errors import ModelsError
 from gputide.models.events.locks import file_lock
 from gputide.models.model_info import ModelFacts, ModelInfo
-from gputide.models.records import RecordFile, sync_directory, write_atomically
+from gputide.models.promotions import Promotion, Succession
+from gputide.models.records import NewerFormatError, RecordFile, sync_directory, write_atomically
 
-__all__ = ["ModelInfo", "Registry"]
+__all__ = ["ModelInfo", "Promotion", "Registry"]
 
 FORMAT = 1
 _VERSION = re.compile(r"v[1-9][0-9]*")
-
-
-@dataclass(frozen=True)
-class _Live:
-    version: str
-
-
 _INFO_FILE = RecordFile(ModelInfo, FORMAT)
-_LIVE_FILE = RecordFile(_Live, FORMAT)
+_LIVE_FILE = RecordFile(Succession, FORMAT)
 
 
 class Registry:
@@ -34,10 +28,23 @@ class Registry:
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
+        self._live_path = directory / "live.json"
+        self._last_read: tuple[tuple[int, int, int], Succession] | None = None
 
     def live_version(self) -> str | None:
-        live = _LIVE_FILE.read(self.directory / "live.json")
-        return live.version if live else None
+        return self._succession().version
+
+    def servable_version(self) -> str | None:
+        """The live version or, if its files are damaged, the newest intact one before it."""
+        succession = self._succession()
+        if succession.version is None:
+            return None
+        newest_first = (succession.version, *reversed(succession.earlier))
+        return next(filter(self._is_intact, newest_first), None)
+
+    def promotions(self) -> list[Promotion]:
+        """Oldest first."""
+        return list(self._succession().promotions)
 
     def versions(self) -> list[str]:
         """Oldest first."""
@@ -89,13 +96,90 @@ class Registry:
             sync_directory(self.directory)
             return info
 
-    def promote(self, version: str) -> None:
+    def promote(self, version: str, reason: str) -> None:
         """Makes a version live, unless it is damaged or not finite."""
+        self._verify(version)
+        with self._lock():
+            self._make_live(self._succession_or_new(), version, reason)
+
+    def promote_over(self, rival: str | None, version: str, reason: str) -> bool:
+        """Promotes only if `rival` is still live, so that no rollback is overruled unseen."""
+        self._verify(version)
+        with self._lock():
+            succession = self._succession_or_new()
+            if succession.version == rival:
+                self._make_live(succession, version, reason)
+            return succession.version == rival
+
+    def reject(self, version: str, reason: str) -> None:
+        self.info(version)
+        with self._lock():
+            succession = self._succession_or_new()
+            _LIVE_FILE.write(self._live_path, succession.noting(version, "rejected", reason))
+
+    def rollback(self) -> str:
+        """Returns to the newest intact version that was live before, and names it."""
+        with self._lock():
+            succession = self._succession()
+            earlier, skipped = list(succession.earlier), []
+            while earlier and not self._is_intact(earlier[-1]):
+                skipped.append(earlier.pop())
+            if not earlier:
+                raise ModelsError(_why_no_rollback(succession.version, skipped))
+            version = earlier.pop()
+            reason = f"rolled back from {succession.version}"
+            if skipped:
+                reason += f", past the damaged {', '.join(skipped)}"
+            succession = replace(succession, version=version, earlier=tuple(earlier))
+            _LIVE_FILE.write(self._live_path, succession.noting(version, "rolled_back", reason))
+            return version
+
+    def _make_live(self, succession: Succession, version: str, reason: str) -> None:
+        earlier = [old for old in (*succession.earlier, succession.version) if old is not None]
+        if not self.info(version).synthetic:
+            earlier = [old for old in earlier if not self._is_synthetic(old)]
+        succession = replace(
+            succession, version=version, earlier=tuple(old for old in earlier if old != version)
+        )
+        _LIVE_FILE.write(self._live_path, succession.noting(version, "promoted", reason))
+
+    def _succession(self) -> Succession:
+        """Parsed only when the file has changed: it is polled, and grows with every change."""
+        try:
+            status = self._live_path.stat()
+        except OSError:
+            return _LIVE_FILE.read(self._live_path) or Succession()
+        stamp, last_read = (status.st_ino, status.st_mtime_ns, status.st_size), self._last_read
+        if last_read is None or last_read[0] != stamp:
+            last_read = self._last_read = stamp, _LIVE_FILE.read(self._live_path) or Succession()
+        return last_read[1]
+
+    def _succession_or_new(self) -> Succession:
+        """Promoting or training again must be a way out of a damaged record."""
+        try:
+            return self._succession()
+        except NewerFormatError:
+            raise
+        except ModelsError:
+            return Succession()
+
+    def _verify(self, version: str) -> None:
         if not self.info(version).finite:
             raise ModelsError(f"Model {version} has weights that are not finite; train again.")
         self.read_files(version)
-        with self._lock():
-            _LIVE_FILE.write(self.directory / "live.json", _Live(version))
+
+    def _is_intact(self, version: str) -> bool:
+        try:
+            self._verify(version)
+        except ModelsError:
+            return False
+        return True
+
+    def _is_synthetic(self, version: str) -> bool:
+        try:
+            return self.info(version).synthetic
+        except ModelsError:
+            return False
 
     def _added_by(self, run_id: str) -> ModelInfo | None:
         for version in reversed(self.versions()):
@@ -122,3 +206,17 @@ def _sha256(content: bytes) -> str:
 
 def _damaged(version: str, cause: str) -> ModelsError:
     return ModelsError(f"Model {version} is damaged: {cause}. Restore it, or train again.")
+
+
+def _why_no_rollback(live: str | None, damaged: list[str]) -> str:
+    if live is None:
+        return "There is nothing to roll back: no model is live. Train one with `gputide train`."
+    cause = (
+        f"every model that was live before it is damaged ({', '.join(damaged)})"
+        if damaged
+        else "no earlier model of this shop is left to return to"
+    )
+    return (
+        f"Cannot roll back from {live}: {cause}. "
+        "Choose a version with `gputide models promote`, or train again."
+    )

@@ -16,6 +16,7 @@ class TrainedModel:
     network: NextItemNetwork
     item_ids: Sequence[str]
     popularity: Tensor
+    newest_event_us: int = 0
 
     def is_finite(self) -> bool:
         return all(tensor.isfinite().all() for tensor in self._tensors().values())
@@ -24,6 +25,7 @@ class TrainedModel:
         return {
             "network.json": json.dumps(asdict(self.network.shape)).encode(),
             "items.json": json.dumps(self.item_ids).encode(),
+            "newest.json": json.dumps(self.newest_event_us).encode(),
             "weights.safetensors": safetensors.torch.save(self._tensors()),
         }
 
@@ -36,7 +38,7 @@ class TrainedModel:
         item_ids = json.loads(files["items.json"])
         if not len(item_ids) == len(popularity) == network.shape.items:
             raise ValueError("the files disagree on the number of items")
-        return cls(network, item_ids, popularity)
+        return cls(network, item_ids, popularity, json.loads(files["newest.json"]))
 
     def _tensors(self) -> dict[str, Tensor]:
         return {**self.network.state_dict(), "popularity": self.popularity}

@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
+import numpy as np
+
+from gputide.models.history import History
 from gputide.models.model_info import HeldOutScores
 from gputide.models.recommender import Recommender
 from gputide.models.training.holdout import HeldOutOrder
@@ -15,7 +18,7 @@ _BATCH_SIZE = 128
 def evaluate(recommender: Recommender, orders: Sequence[HeldOutOrder]) -> HeldOutScores:
     answers = []
     for start in range(0, len(orders), _BATCH_SIZE):
-        histories = [order.history for order in orders[start : start + _BATCH_SIZE]]
+        histories = [_history(order) for order in orders[start : start + _BATCH_SIZE]]
         answers += recommender.top_k(histories, K, excluded=[()] * len(histories))
     hr, ndcg = _mean_scores(answers, orders)
     popular_hr, popular_ndcg = _mean_scores([recommender.popular[:K]] * len(orders), orders)
@@ -40,3 +43,9 @@ def _mean_scores(
         for answer, order in zip(answers, orders, strict=True)
     ]
     return fmean(ndcg > 0 for ndcg in ndcgs), fmean(ndcgs)
+
+
+def _history(order: HeldOutOrder) -> History:
+    items = np.array(order.history)
+    zeros = np.zeros_like(items)
+    return History.of(items, np.arange(len(items)), zeros, zeros)

@@ -59,7 +59,7 @@ def train_model(
     if not trainer.run(should_stop) or not ranks.leads:
         return None
 
-    model = TrainedModel(network, log.item_ids, popularity.latest())
+    model = TrainedModel(network, log.item_ids, popularity.latest(), int(log.times_us.max()))
     facts = _examine(model, log, held_out, _run_id(run_dir), device)
     outcome = _promote_if_fit(registry, registry.add(facts, model.to_files()))
     write_outcome(run_dir, outcome)
@@ -92,7 +92,9 @@ def _examine(
 def _promote_if_fit(registry: Registry, candidate: ModelInfo) -> Outcome:
     verdict = decide_promotion(candidate, _rival(registry))
     if verdict.promote:
-        registry.promote(candidate.version)
+        registry.promote(candidate.version, verdict.reason)
+    else:
+        registry.reject(candidate.version, verdict.reason)
     return Outcome(
         version=candidate.version,
         promoted=verdict.promote,
