@@ -6,6 +6,7 @@ from datetime import datetime
 
 from gputide.controller.jobs import Job
 from gputide.controller.journal import Entry
+from gputide.controller.model_desk import ModelEntry, ModelList
 from gputide.controller.status import GpuStatus, Status
 
 
@@ -80,6 +81,31 @@ def job(found: Job) -> str:
         ("Exit code", found.exit_code),
     ]
     return table(row for row in rows if row[1] is not None)
+
+
+def models(found: ModelList) -> str:
+    if not found.models:
+        return "No models. `gputide train` makes one."
+    header = ("VERSION", "", "CREATED", "EVENTS", "ITEMS", "REASON")
+    parts = [table([header, *map(_model_row, found.models)])]
+    gains = [
+        (gain.placement or "-", model.version, gain.clicks, gain.carts, gain.purchases)
+        for model in found.models
+        for gain in model.gains
+    ]
+    if gains:
+        parts.append(table([("PLACEMENT", "VERSION", "CLICKS", "CARTS", "PURCHASES"), *gains]))
+    if found.gains_problem:
+        parts.append(f"Clicks and purchases are not shown: {found.gains_problem}")
+    return "\n\n".join(parts)
+
+
+def _model_row(model: ModelEntry) -> tuple[str, ...]:
+    marks = ", ".join(["live"] * model.live + ["synthetic"] * bool(model.synthetic))
+    if model.created is None:
+        return (model.version, marks, "-", "-", "-", model.problem or "")
+    sizes = (f"{model.events:,}", f"{model.items:,}")
+    return (model.version, marks, _local(model.created), *sizes, model.reason or "")
 
 
 def _size(job: Job) -> str:

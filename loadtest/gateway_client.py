@@ -52,11 +52,15 @@ def recommend_url(gateway_url: str) -> str:
 class GatewayClient:
     """Posts to `endpoint`, as `recommend_url` gives it. Create it inside the event loop."""
 
-    def __init__(self, endpoint: str, *, test_traffic: bool, timeout_s: float) -> None:
+    def __init__(
+        self, endpoint: str, *, test_traffic: bool, timeout_s: float, api_key: str | None = None
+    ) -> None:
         self._endpoint = endpoint
         headers = {"Content-Type": "application/json"}
         if test_traffic:
             headers["X-Gputide-Test"] = "1"
+        if api_key:
+            headers["Authorization"] = f"Bearer {api_key}"
         self._session = aiohttp.ClientSession(
             # No limit: waiting for a free connection would let the server slow the test down.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_S),

@@ -31,6 +31,7 @@ class LoadGenerator:
         *,
         threshold_ms: float,
         test_traffic: bool = True,
+        api_key: str | None = None,
         timeout_s: float = 10,
         seed: int = 0,
         max_in_flight: int | None = None,
@@ -40,6 +41,7 @@ class LoadGenerator:
         self._endpoint = recommend_url(url)
         self._bodies = bodies
         self._test_traffic = test_traffic
+        self._api_key = api_key
         self._timeout_s = timeout_s
         self._rng = Random(seed)
         self._max_in_flight = _default_in_flight() if max_in_flight is None else max_in_flight
@@ -48,7 +50,10 @@ class LoadGenerator:
 
     async def __aenter__(self) -> Self:
         self._client = GatewayClient(
-            self._endpoint, test_traffic=self._test_traffic, timeout_s=self._timeout_s
+            self._endpoint,
+            test_traffic=self._test_traffic,
+            timeout_s=self._timeout_s,
+            api_key=self._api_key,
         )
         return self
 

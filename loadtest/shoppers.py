@@ -14,11 +14,15 @@ DISCOVERY_TIMEOUT_S = 10
 LONGEST_VISIT = 10
 
 
-async def discover_items(url: str) -> list[str]:
+async def discover_items(url: str, api_key: str | None = None) -> list[str]:
     """Ids that the gateway knows, most popular first: its answer to a shopper with no history."""
-    client = GatewayClient(recommend_url(url), test_traffic=True, timeout_s=DISCOVERY_TIMEOUT_S)
+    client = GatewayClient(
+        recommend_url(url), test_traffic=True, timeout_s=DISCOVERY_TIMEOUT_S, api_key=api_key
+    )
     async with aclosing(client):
         reply = await client.recommend({"k": ITEMS_TO_DISCOVER})
+    if isinstance(reply, Failure) and reply.kind == "http_401":
+        raise LoadTestError(f"The gateway at {url} wants one of its keys; set GPUTIDE_API_KEY.")
     if isinstance(reply, Failure):
         raise LoadTestError(
             f"No gateway answers at {url} ({reply.kind}: {reply.detail}); check that the site is "

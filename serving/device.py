@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from gputide.serving.pacing import Pacer
-from gputide.serving.scoring import MAX_BATCH, Model, Query, Ranking
+from gputide.serving.scoring import MAX_BATCH, Model, Query, Ranking, unpack, warm_up_query
 
 # There is no spare GPU to swap on, so the old version stays while its last batches finish.
 _VERSIONS_HELD = 2
@@ -48,20 +48,25 @@ class DeviceScorer:
                     if len(self._loaded) == _VERSIONS_HELD:
                         del self._loaded[next(iter(self._loaded))]
                     self._loaded[version] = loaded
+        # The version used last is dropped last, which matters after a rollback.
+        self._loaded[version] = self._loaded.pop(version)
         return self._loaded[version]
 
     def _load_and_warm(self, version: str) -> _Loaded:
         model = self._load_model(version)
-        batch = [Query(version, [0] * model.history_length, 10, [])] * MAX_BATCH
+        batch = [warm_up_query(model)] * MAX_BATCH
         # The first pass warms up. The best of three leaves out a neighbour's noise.
         return _Loaded(model, MAX_BATCH / min(_time(model, batch) for _ in range(3)))
 
 
 def _rank(model: Model, batch: Sequence[Query]) -> list[Ranking]:
+    packed = {query.allowed for query in batch}
+    masks = {bits: unpack(bits, len(model.item_ids)) if bits else None for bits in packed}
     rankings = model.top_k(
         [query.history for query in batch],
         max(query.k for query in batch),
         [query.excluded for query in batch],
+        [masks[query.allowed] for query in batch],
     )
     return [ranking[: query.k] for ranking, query in zip(rankings, batch, strict=True)]
 

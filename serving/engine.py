@@ -1,108 +1,145 @@
-"""Answers a recommendation: a ranker, else the gateway's own CPU, else the popular list."""
+"""Answers a request for a list: from the model if it can be scored in time, else by popularity."""
 
-import contextlib
 import itertools
-import logging
-import secrets
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from gputide.models.errors import StoreUnavailableError
-from gputide.serving.batching import Batcher, Lane, Patience
-from gputide.serving.device import DeviceScorer
-from gputide.serving.errors import NotScoredError
-from gputide.serving.route_table import RouteTable
-from gputide.serving.schemas import Recommendation, RecommendRequest, ScoredItem, Source
-from gputide.serving.scoring import Model, Query, Ranking, Scorer
+from gputide.models.events.base import TAIL_LENGTH
+from gputide.models.events.event import Seen
+from gputide.models.history import History
+from gputide.serving.api.schemas import (
+    ListRequest,
+    RankRequest,
+    Recommendation,
+    RecommendRequest,
+    RelatedRequest,
+    ScoredItem,
+    Source,
+)
+from gputide.serving.attribution import Origin, new_request_id
+from gputide.serving.lists import composing
+from gputide.serving.lists.composing import Entry
+from gputide.serving.lists.shelf import Selection, Shelf
+from gputide.serving.lists.stock import Stock
+from gputide.serving.scorers import Scorers
+from gputide.serving.scoring import Model, Query
+from gputide.serving.store_client import StoreClient
 
-log = logging.getLogger(__name__)
-
-# How far back `exclude_seen` looks.
-_SEEN_ITEMS = 200
-# A stricter SLO is measured as given, but must not make healthy rankers look stalled.
-_LEAST_BUDGET_S = 0.1
+# Of a shopper's events, the newest this many may bring up new items and their categories.
+_RECENT_EVENTS = 5
 
 
-class Histories(Protocol):
-    def history(self, user_id: str | None, session_id: str | None, limit: int) -> list[str]: ...
+@dataclass(slots=True)
+class _Draft:
+    """One request on its way to an answer. It keeps its shelf, whatever model goes live."""
+
+    request: ListRequest
+    shelf: Shelf
+    seen: list[Seen]
+    excluded: set[str]
+    categories: frozenset[str]
+    degraded: bool
+    source: Source = "popular"
+
+    def answer(self, entries: Iterable[Entry]) -> Recommendation:
+        request, version = self.request, self.shelf.model.version
+        kept = (entry for entry in entries if entry[0] not in self.excluded)
+        page = itertools.islice(kept, request.offset, request.offset + request.k)
+        return Recommendation(
+            request_id=new_request_id(Origin(version, request.placement)),
+            items=[ScoredItem(str(item_id), round(score, 6)) for item_id, score in page],
+            model_version=version,
+            source=self.source,
+            degraded=self.degraded,
+        )
+
+    def with_new_items(self, ranked: list[Entry], featured: Iterable[str]) -> Iterator[Entry]:
+        others = self.shelf.new_items.popular(self.categories)
+        return composing.with_new_items(
+            ranked,
+            (item_id for item_id in featured if item_id not in self.excluded),
+            (item_id for item_id, _ in others),
+        )
+
+    def categories_of(self, item_ids: Iterable[str]) -> frozenset[str]:
+        return frozenset(c for item_id in item_ids for c in self.shelf.item(item_id).categories)
 
 
 class Engine:
-    # Set by `switch_to`, which must succeed once before the first request.
-    model: Model
-
-    def __init__(
-        self,
-        *,
-        host: str,
-        threshold_s: float,
-        histories: Histories,
-        cpu: DeviceScorer,
-        connect_ranker: Callable[[str], Scorer],
-    ) -> None:
-        budget_s = max(threshold_s, _LEAST_BUDGET_S)
-        self._histories = histories
-        self._cpu = cpu
-        self._cpu_lane = Lane(cpu, capacity_rps=1)
-        # Rankers get only part of the budget, so that the CPU can still answer in time.
-        self.rankers = RouteTable(
-            host, connect_ranker, Patience(0.2 * budget_s, 0.2 * budget_s, 0.5 * budget_s)
-        )
-        # A late answer from the CPU is no worse a miss than the popular list, so it may take long.
-        self._cpu_batcher = Batcher(Patience(0.6 * budget_s, 0.2 * budget_s, 8 * budget_s))
-        self._cpu_batcher.add(self._cpu_lane)
+    def __init__(self, store: StoreClient, scorers: Scorers) -> None:
+        self._store = store
+        self.scorers = scorers
+        self.stock = Stock(store)
 
     @property
-    def cpu_rps(self) -> float:
-        return self._cpu_lane.capacity_rps
+    def model(self) -> Model:
+        return self.stock.shelf.model
 
     async def switch_to(self, version: str) -> None:
         """Swaps models under traffic. One that fails to load changes nothing."""
-        model = await self._cpu.model(version)
-        await self.rankers.preload(version)
-        self._cpu_lane.capacity_rps = await self._cpu.load(version)
-        self.model = model
+        await self.stock.switch_to(await self.scorers.load(version))
 
     async def recommend(self, request: RecommendRequest) -> Recommendation:
-        model = self.model
-        stored, store_failed = self._stored_history(request)
-        seen = model.encode([*stored, *request.recent_items])
-        excluded = model.encode(request.exclude) + (seen if request.exclude_seen else [])
-        query = Query(
-            model.version, seen[-model.history_length :], request.offset + request.k, excluded
-        )
-        scored = await self._score(query) if seen else None
-        ranking, source = scored or (_popular(model, query), "popular")
-        return Recommendation(
-            request_id=secrets.token_hex(12),
-            items=[
-                ScoredItem(model.item_ids[index], round(score, 5))
-                for index, score in ranking[request.offset :]
-            ],
-            model_version=model.version,
-            source=source,
-            # For a shopper without a history, the popular list is the right answer.
-            degraded=scored is None and (bool(seen) or store_failed),
-        )
+        draft = await self._begin(request)
+        shelf, categories = draft.shelf, draft.categories
+        recent = [seen.item_id for seen in reversed(draft.seen[-_RECENT_EVENTS:])]
+        history = shelf.model.encode_history(draft.seen[-shelf.model.history_length :])
+        ranked = await self._score(draft, history, shelf.select(categories))
+        if ranked is None:
+            near = draft.categories_of(recent)
+            return draft.answer(composing.popular_near(shelf, categories, near))
+        own = (item_id for item_id in recent if shelf.new_items.admits(item_id, categories))
+        featured = itertools.chain(own, shelf.new_items.trending(categories))
+        return draft.answer(draft.with_new_items(ranked, featured))
 
-    def _stored_history(self, request: RecommendRequest) -> tuple[Sequence[str], bool]:
-        if request.user_id is None and request.session_id is None:
-            return [], False
-        limit = _SEEN_ITEMS if request.exclude_seen else self.model.history_length
-        try:
-            return self._histories.history(request.user_id, request.session_id, limit), False
-        except StoreUnavailableError as error:
-            log.warning("answering without stored history: %s", error)
-            return [], True
+    async def related(self, request: RelatedRequest) -> Recommendation:
+        draft = await self._begin(request, needs_history=request.exclude_seen)
+        shelf, categories, cart = draft.shelf, draft.categories, request.cart
+        draft.excluded.update(cart)
+        near = draft.categories_of(cart)
+        ranked = await self._score(draft, shelf.model.encode_cart(cart), shelf.select(categories))
+        if ranked is None:
+            return draft.answer(composing.popular_near(shelf, categories, near))
+        trending = shelf.new_items.trending(categories) if near else ()
+        featured = (item_id for item_id in trending if shelf.admits(item_id, near))
+        return draft.answer(draft.with_new_items(ranked, featured))
 
-    async def _score(self, query: Query) -> tuple[Ranking, Source] | None:
-        with contextlib.suppress(NotScoredError):
-            return await self.rankers.score(query), "gpu"
-        with contextlib.suppress(NotScoredError):
-            return await self._cpu_batcher.score(query), "cpu"
-        return None
+    async def rank(self, request: RankRequest) -> Recommendation:
+        draft = await self._begin(request)
+        shelf = draft.shelf
+        given = [item for item in request.items if shelf.admits(item, draft.categories)]
+        selection = shelf.select_among(given)
+        history = shelf.model.encode_history(draft.seen[-shelf.model.history_length :])
+        ranked = await self._score(draft, history, selection)
+        known = composing.popular_among(shelf, selection) if ranked is None else ranked
+        return draft.answer(composing.followed_by(known, [i for i in given if not shelf.knows(i)]))
 
+    async def _begin(self, request: ListRequest, *, needs_history: bool = True) -> _Draft:
+        stored: Sequence[Seen] | None = ()
+        if needs_history and (request.user_id or request.session_id):
+            limit = TAIL_LENGTH if request.exclude_seen else self.model.history_length
+            stored = await self._store.history(request.user_id, request.session_id, limit)
+        seen = [*(stored or ()), *map(Seen, request.recent_items)]
+        excluded: set[str] = set(request.exclude)
+        if request.exclude_seen:
+            excluded.update(event.item_id for event in seen)
+        categories = frozenset(request.categories)
+        return _Draft(request, self.stock.shelf, seen, excluded, categories, stored is None)
 
-def _popular(model: Model, query: Query) -> Ranking:
-    excluded = set(query.excluded)
-    return list(itertools.islice((e for e in model.popular if e[0] not in excluded), query.k))
+    async def _score(
+        self, draft: _Draft, history: History | None, selection: Selection
+    ) -> list[Entry] | None:
+        """None if the popular list must do, which is the right answer only without a history."""
+        if history is None:
+            return None
+        model, request = draft.shelf.model, draft.request
+        # A batch is scored to its longest list, so none asks for more than it can get.
+        k = max(1, min(request.offset + request.k, len(selection.most_popular_first)))
+        excluded = model.encode(list(draft.excluded))
+        query = Query(model.version, history, k, excluded, selection.allowed)
+        scored = await self.scorers.score(query)
+        draft.degraded = scored is None
+        if scored is None:
+            return None
+        ranking, draft.source = scored
+        return [(model.item_ids[index], score) for index, score in ranking]

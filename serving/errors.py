@@ -5,6 +5,10 @@ class ServingError(Exception):
     """A gateway or Ray Serve could not be reached, or did not do as asked."""
 
 
+class KeyFileError(ServingError):
+    """A file of API keys cannot be used."""
+
+
 class NotScoredError(ServingError):
     """A scorer was too busy, too slow or broken. The next one in line takes over."""
 
@@ -12,7 +16,10 @@ class NotScoredError(ServingError):
 class ApiError(ServingError):
     """Becomes the reply `{"error": {"code", "message"}}`."""
 
-    def __init__(self, status: int, code: str, message: str) -> None:
+    def __init__(
+        self, status: int, code: str, message: str, headers: dict[str, str] | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
+        self.headers = headers or {}

@@ -2,21 +2,28 @@
 
 import copy
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from gputide.models.events.event import Event
+from gputide.serving.api.schemas import Recommendation
+from gputide.serving.attribution import origin_of
 from gputide.serving.control import Counts
 from gputide.serving.engine import Engine
-from gputide.serving.schemas import Recommendation
+from gputide.serving.store_client import StoreClient
 
 _BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
+# Callers choose placements, and through a request id the version, so the labels need a bound.
+_MOST_ORIGINS = 500
 
 
 class Meter:
-    def __init__(self, engine: Engine, threshold_s: float) -> None:
+    def __init__(self, engine: Engine, store: StoreClient, threshold_s: float) -> None:
         self._engine = engine
+        self._store = store
+        self._origins: set[tuple[str, str]] = set()
         self._threshold_s = threshold_s
         self._counts = Counts(run=secrets.token_hex(8))
         self._registry = CollectorRegistry()
@@ -39,7 +46,19 @@ class Meter:
             registry=self._registry,
         )
         self._events = Counter(
-            "gputide_events_accepted", "Events made durable.", registry=self._registry
+            "gputide_events_accepted", "New events made durable.", registry=self._registry
+        )
+        self._lists = Counter(
+            "gputide_lists",
+            "Lists given to shoppers, without test traffic.",
+            ["placement", "model_version"],
+            registry=self._registry,
+        )
+        self._attributed = Counter(
+            "gputide_attributed_events",
+            "Events that name the list which led to them.",
+            ["placement", "model_version", "type"],
+            registry=self._registry,
         )
         self._registry.register(self)
 
@@ -59,8 +78,15 @@ class Meter:
     def replied(self, route: str, status: int) -> None:
         self._replies.labels(route, status).inc()
 
-    def accepted(self, events: int) -> None:
-        self._events.inc(events)
+    def shown(self, placement: str | None, version: str) -> None:
+        self._lists.labels(*self._labels(placement, version)).inc()
+
+    def stored(self, events: Sequence[Event]) -> None:
+        self._events.inc(len(events))
+        for event in events:
+            if origin := origin_of(event.request_id):
+                labels = self._labels(origin.placement, origin.model_version)
+                self._attributed.labels(*labels, event.type).inc()
 
     def counts(self) -> Counts:
         return copy.copy(self._counts)
@@ -78,8 +104,17 @@ class Meter:
         yield GaugeMetricFamily(
             "gputide_rankers_ready",
             "Rankers that this gateway routes to.",
-            value=len(self._engine.rankers.ready()),
+            value=len(self._engine.scorers.rankers.ready()),
+        )
+        yield GaugeMetricFamily(
+            "gputide_store_up", "Whether the event store answers.", value=self._store.is_up
         )
         model = GaugeMetricFamily("gputide_model_info", "The model served.", labels=["version"])
         model.add_metric([self._engine.model.version], 1)
         yield model
+
+    def _labels(self, placement: str | None, version: str) -> tuple[str, str]:
+        labels = (placement or "", version)
+        if len(self._origins) < _MOST_ORIGINS:
+            self._origins.add(labels)
+        return labels if labels in self._origins else ("other", "other")

@@ -2,25 +2,30 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
-from gputide.models.errors import ModelsError
 from gputide.serving.engine import Engine
 
 log = logging.getLogger(__name__)
 
-_RETRY_FACTOR = 20
+_RETRY_S = 10
 
 
 async def follow_live_model(
-    engine: Engine, live_version: Callable[[], str | None], every_s: float = 0.5
+    engine: Engine, live_version: Callable[[], str | None], every_s: float = 0.1
 ) -> None:
+    # A version that failed waits to be tried again. A rollback from it does not.
+    failed, retry_at = None, 0.0
     while True:
+        await asyncio.sleep(every_s)
+        version, may_retry = None, time.monotonic() >= retry_at
         try:
-            if (version := live_version()) and version != engine.model.version:
+            version = live_version()
+            if version and version != engine.model.version and (may_retry or version != failed):
                 await engine.switch_to(version)
                 log.info("now serving model %s", version)
-        except (ModelsError, OSError) as error:
-            log.error("still serving model %s: %s", engine.model.version, error)
-            await asyncio.sleep(every_s * _RETRY_FACTOR)
-        await asyncio.sleep(every_s)
+        except Exception as error:  # Whatever is wrong with a new model, the old one serves on.
+            if may_retry or version != failed:
+                log.error("still serving model %s: %s", engine.model.version, error)
+                failed, retry_at = version, time.monotonic() + _RETRY_S

@@ -20,6 +20,9 @@ _PRELOAD_TIMEOUT_S = 5
 
 
 class RouteTable:
+    # Set by `preload`, which must come before the first route.
+    _warm_up: Query
+
     def __init__(
         self, host: str, connect: Callable[[str], Scorer], patience: Patience, retry_s: float = 0.5
     ) -> None:
@@ -27,7 +30,6 @@ class RouteTable:
         self._connect = connect
         self._retry_s = retry_s
         self._batcher = Batcher(patience, self._count_outcome)
-        self._version = ""
         self._routes: dict[str, Route] = {}
         self._warming: dict[str, asyncio.Task[None]] = {}
         self._ready: dict[str, Lane] = {}
@@ -47,9 +49,9 @@ class RouteTable:
         for gpu in self._routes.keys() - before.keys():
             self._start_warming(gpu, after_s=0)
 
-    async def preload(self, version: str) -> None:
-        """Gets the rankers warm for a version before any request names it."""
-        self._version = version
+    async def preload(self, warm_up: Query) -> None:
+        """Gets the rankers warm for the query's version before any request names it."""
+        self._warm_up, version = warm_up, warm_up.version
         await asyncio.gather(*(self._preload(lane, version) for lane in self._ready.values()))
 
     async def _preload(self, lane: Lane, version: str) -> None:
@@ -71,16 +73,16 @@ class RouteTable:
         self._batcher.add(lane)
 
     async def _try_to_warm(self, route: Route) -> Lane | None:
-        version = self._version
+        query = self._warm_up
         try:
             scorer = self._connect(route.gpu)
             async with asyncio.timeout(_WARM_UP_TIMEOUT_S):
-                capacity_rps = await scorer.load(version)
-                await scorer.score([Query(version, [0], 1, [])])
+                capacity_rps = await scorer.load(query.version)
+                await scorer.score([query])
         except Exception as error:
             log.info("the ranker on %s is not warm yet: %r", route.gpu, error)
             return None
-        if version != self._version:
+        if query is not self._warm_up:
             return None
         return Lane(scorer, capacity_rps, _SLOTS, local=route.host == self._host)
 

@@ -1,8 +1,13 @@
-"""The `[slo]` and `[ranker]` sections of the configuration."""
+"""The `[slo]`, `[ranker]` and `[api]` sections of the configuration."""
 
+import re
+from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationInfo, field_validator
+
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]+)?")
+_DEFAULT_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
 
 
 class SloSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -16,3 +21,36 @@ class SloSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
 class RankerSettings(BaseModel, frozen=True, extra="forbid"):
     backend: Literal["torch"] = Field("torch", description="What runs the model on a GPU.")
+
+
+class ApiSettings(BaseModel, frozen=True, extra="forbid"):
+    server_key_file: Path | None = Field(
+        None, description="Keys that may call everything, one a line. Unset, no key is needed."
+    )
+    browser_key_file: Path | None = Field(
+        None, description="Keys that may only ask for lists and send events."
+    )
+    cors_origins: tuple[str, ...] = Field(
+        (), description="Pages that may call from a browser, such as https://shop.example, or *."
+    )
+
+    @field_validator("browser_key_file")
+    @classmethod
+    def _has_a_server_key(cls, path: Path | None, known: ValidationInfo) -> Path | None:
+        if path and not known.data.get("server_key_file"):
+            raise ValueError("it guards nothing unless api.server_key_file is set too")
+        return path
+
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _split(cls, origins: object) -> object:
+        return origins.replace(",", " ").split() if isinstance(origins, str) else origins
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _as_browsers_send_them(cls, origins: tuple[str, ...]) -> tuple[str, ...]:
+        spelled = tuple(_DEFAULT_PORT.sub(r"\1\2", o.lower().removesuffix("/")) for o in origins)
+        for origin in spelled:
+            if not _ORIGIN.fullmatch(origin):
+                raise ValueError(f"{origin} is not an origin, such as https://shop.example, or *")
+        return spelled

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gputide.cli import data, importing, jobs, load, reports, sites
+from gputide.cli import evaluating, importing, jobs, load, registry, reports, sites, training
 from gputide.cli.common import add_command
 
 app = typer.Typer(
@@ -21,7 +21,8 @@ add_command(app, "up", sites.up, reports=False)
 add_command(app, "status", reports.status, remote=True)
 add_command(app, "history", reports.history, remote=True)
 add_command(app, "import", importing.import_files)
-add_command(app, "train", data.train, remote=True)
+add_command(app, "train", training.train, remote=True)
+add_command(app, "evaluate", evaluating.evaluate)
 add_command(app, "loadtest", load.loadtest)
 add_command(app, "simulator", sites.simulator, reports=False)
 
@@ -32,6 +33,12 @@ add_command(jobs_app, "show", jobs.show, remote=True)
 add_command(jobs_app, "logs", jobs.logs, remote=True)
 add_command(jobs_app, "cancel", jobs.cancel, remote=True)
 app.add_typer(jobs_app, name="jobs")
+
+models_app = typer.Typer(help="See and choose the model that is served.", no_args_is_help=True)
+add_command(models_app, "list", registry.list_models, remote=True)
+add_command(models_app, "promote", registry.promote, remote=True)
+add_command(models_app, "rollback", registry.rollback, remote=True)
+app.add_typer(models_app, name="models")
 
 
 def _print_version(asked: bool) -> None:

@@ -19,6 +19,8 @@ from gputide.errors import GputideError, UsageError
 from gputide.fabric.errors import FabricError
 from gputide.loadtest.errors import LoadTestError
 from gputide.models.errors import BadDataError, ModelsError
+from gputide.models.events.store import EventStore, open_store
+from gputide.serving.errors import KeyFileError
 from gputide.site.client import AdminClient, SiteDownError
 from gputide.site.stored import StoredSite
 from gputide.state import StateFolder
@@ -35,16 +37,27 @@ class Context:
     def site(self) -> AdminClient:
         return AdminClient.find(self.state, self.admin_url)
 
-    def site_or_folder(self) -> AdminClient | StoredSite:
-        """For what can be read without a running site."""
+    def running_site(self) -> AdminClient | None:
+        """None if the state folder's site is down. One named by `--admin-url` must answer."""
         try:
             site = self.site()
             site.history(limit=1)
         except SiteDownError:
-            if self.admin_url or not self.state.journal.exists():
+            if self.admin_url:
                 raise
-            return StoredSite(self.state)
+            return None
         return site
+
+    def site_or_folder(self) -> AdminClient | StoredSite:
+        """For what can be read without a running site."""
+        if site := self.running_site():
+            return site
+        return StoredSite(self.state) if self.state.journal.exists() else self.site()
+
+    def open_store(self) -> EventStore:
+        """From now on the state folder remembers `store.url`, if that is set."""
+        self.state.create()
+        return open_store(self.state.events, self.config.store.url)
 
     def say(self, line: str) -> None:
         """Progress. With `--json`, standard output holds the result and nothing else."""
@@ -106,9 +119,10 @@ def _errors_as_exit_codes() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise  # `| head` is no error, and Typer knows what to do.
-    except (GputideError, ModelsError, FabricError, LoadTestError, OSError) as error:
+    except (GputideError, ModelsError, FabricError, LoadTestError, KeyFileError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(2 if isinstance(error, UsageError | BadDataError) else 1) from None
+        bad_input = isinstance(error, UsageError | BadDataError | KeyFileError)
+        raise typer.Exit(2 if bad_input else 1) from None
 
 
 def interrupt_on_signals() -> None:

@@ -1,6 +1,7 @@
 """`loadtest`."""
 
 import asyncio
+import os
 import random
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -44,11 +45,16 @@ def loadtest(
     if not target.startswith(("http://", "https://")):
         raise UsageError(f"--url {target} is not an address; try http://{target}")
     threshold_ms = context.config.slo.threshold_ms
+    key = os.getenv("GPUTIDE_API_KEY", "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError("GPUTIDE_API_KEY must hold one key, in ASCII characters")
 
     async def run() -> "Report":
-        bodies = browsing_bodies(await discover_items(target), random.Random(0))
+        bodies = browsing_bodies(await discover_items(target, key), random.Random(0))
         context.say(f"Sending load to {target} for {duration:g} s")
-        async with LoadGenerator(target, bodies, threshold_ms=threshold_ms) as generator:
+        async with LoadGenerator(
+            target, bodies, threshold_ms=threshold_ms, api_key=key
+        ) as generator:
             await generator.play(stages)
         return generator.report()
 

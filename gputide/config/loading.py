@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,7 +26,9 @@ def load_config(path: Path | None = None, assignments: Sequence[str] = ()) -> Co
     values: dict[str, Any] = dict(SIMULATED_DEFAULTS)
     if path:
         values |= _known(_flatten(_read_toml(path)), where=f"in {path}")
+        values = _with_full_paths(values, path.parent)
     values |= _known(map(_parse_assignment, assignments), where="in --set")
+    values = _with_full_paths(values, Path())
     sections: dict[str, dict[str, Any]] = {}
     for key, value in values.items():
         section, name = key.split(".")
@@ -42,7 +45,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise UsageError(f"cannot read the config file {path}: {error.strerror}") from None
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Every key and value is ASCII, so a byte of some other code page can only be in a comment.
+    # A byte of some other code page is most likely in a comment.
     text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     try:
         return tomllib.loads("\n".join(text.splitlines()))
@@ -81,6 +84,16 @@ def _known(pairs: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
     return values
 
 
+def _with_full_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """A site's parts run in another folder than the command."""
+
+    def full(key: str, value: object) -> object:
+        is_path = isinstance(value, str) and Path in get_args(KEYS[key].annotation)
+        return (folder / os.path.expanduser(str(value))).absolute() if is_path else value  # noqa: PTH111
+
+    return {key: full(key, value) for key, value in values.items()}
+
+
 def _nearest_key(key: str) -> str:
     name = key.rpartition(".")[2].lower()
     in_another_section = [known for known in KEYS if known.endswith(f".{name}")]
@@ -95,7 +108,10 @@ def _explain(error: ErrorDetails) -> str:
     key = ".".join(map(str, error["loc"][:2]))
     given, field = error["input"], KEYS[key]
     rule = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    refusal = f"{key} cannot be {given!r}: {rule.partition(', unable')[0]}"
+    if not field.repr:  # It may hold a password.
+        return f"{key} {rule}"
+    shown = str(given) if isinstance(given, Path) else given
+    refusal = f"{key} cannot be {shown!r}: {rule.partition(', unable')[0]}"
     bounds = error.get("ctx", {})
     if (bound := bounds.get("ge", bounds.get("le"))) is not None:
         return f"{refusal}; the nearest valid value is {bound:g}"
@@ -103,6 +119,6 @@ def _explain(error: ErrorDetails) -> str:
         return f"{refusal}; did you mean {_nearest(str(given), ['true', 'false'])}?"
     if error["type"] == "literal_error":
         return f"{refusal}; did you mean {_nearest(str(given), get_args(field.annotation))}?"
-    if (default := SIMULATED_DEFAULTS.get(key, field.default)) is not None:
+    if (default := SIMULATED_DEFAULTS.get(key, field.default)) not in (None, ()):
         return f"{refusal}; the default is {default}"
     return refusal

@@ -3,8 +3,9 @@
 from pydantic import BaseModel, Field
 
 from gputide.controller.settings import PolicySettings, ScheduleSettings
+from gputide.models.events.settings import StoreSettings
 from gputide.models.settings import TrainingSettings
-from gputide.serving.settings import RankerSettings, SloSettings
+from gputide.serving.settings import ApiSettings, RankerSettings, SloSettings
 
 
 class SimSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -23,6 +24,8 @@ class SimSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
 
 class Config(BaseModel, frozen=True, extra="forbid"):
+    api: ApiSettings = ApiSettings()
+    store: StoreSettings = StoreSettings()
     slo: SloSettings = SloSettings()
     policy: PolicySettings = PolicySettings()
     schedule: ScheduleSettings = ScheduleSettings()

@@ -39,6 +39,8 @@ class Day:
         self._shop = shop
         self._view = view
         self._phase = ""
+        # It opens every route, whatever keys the site has.
+        self._key = site.plan.state.site_token.read_text()
         self.events_accepted = 0
         self.event_requests_failed = 0
 
@@ -49,6 +51,7 @@ class Day:
             self._shop.requests(random.Random(0)),
             threshold_ms=plan.config.slo.threshold_ms,
             test_traffic=False,
+            api_key=self._key,
         )
         async with shoppers:
             script = asyncio.create_task(self._script(shoppers))
@@ -109,7 +112,8 @@ class Day:
 
     async def _send_live_events(self) -> None:
         url = f"{self._site.plan.gateway_urls[0]}/v1/events"
-        async with await asyncio.to_thread(httpx.AsyncClient, trust_env=False) as http:
+        key = {"authorization": f"Bearer {self._key}"}
+        async with await asyncio.to_thread(httpx.AsyncClient, headers=key, trust_env=False) as http:
             for batch in self._shop.live_batches(size=50):
                 try:
                     reply = await http.post(url, json={"events": batch})

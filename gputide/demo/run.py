@@ -17,7 +17,7 @@ from gputide.errors import UsageError
 from gputide.fabric.drivers.redfish_zones import RedfishZonesDriver
 from gputide.loadtest.report import Report
 from gputide.models.events.archive import add_events
-from gputide.models.events.store import EventStore
+from gputide.models.events.store import open_store
 from gputide.site.client import AdminClient
 from gputide.site.layout import SiteOptions
 from gputide.site.supervisor import Site, laid_out_site
@@ -36,7 +36,12 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
             f"A day at {shop.name} ({shop.events:,} events), "
             f"on {count(options.gpus, 'simulated GPU')}. State: {state.root}"
         )
-        with EventStore(state.events) as store:
+        with open_store(state.events, options.config.store.url) as store:
+            if store.import_count() or store.live_item_counts(0)[1] or store.items_since(0)[1]:
+                raise UsageError(
+                    "the store at store.url already holds a shop, which the demo's must not mix "
+                    "with; give it an empty database, or leave store.url out"
+                )
             add_events(store, shop.older)
             site.start()  # Trains the morning's model on what is stored so far.
             add_events(store, shop.newer)

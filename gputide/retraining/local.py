@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gputide.models.events.archive import add_events
 from gputide.models.events.snapshot import has_imported_events
-from gputide.models.events.store import EventStore
+from gputide.models.events.store import open_store
 from gputide.models.events.synthetic import synthetic_events
 from gputide.models.recommender import best_device
 from gputide.models.registry import Registry
@@ -18,7 +18,7 @@ from gputide.state import StateFolder
 
 def train_locally(state: StateFolder, settings: TrainingSettings) -> Outcome:
     """Trains on the stored events, or on the synthetic shop's if there are none."""
-    with EventStore(state.events) as store:
+    with open_store(state.events) as store:
         if not has_imported_events(store):
             add_events(store, synthetic_events())
     with tempfile.TemporaryDirectory(prefix="training-", dir=state.root) as scratch:

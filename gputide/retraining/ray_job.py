@@ -5,6 +5,7 @@ Usage: python -m gputide.retraining.ray_job REGISTRY SETTINGS_JSON
 It gets what any job gets, through the `GPUTIDE_*` variables.
 """
 
+import logging
 import os
 import sys
 from pathlib import Path
@@ -31,7 +32,7 @@ def main(registry: Path, settings: TrainingSettings) -> None:
 
     # A recall reaches the workers through `should_stop`, so Ray's own watcher is not needed.
     os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
-    ray.init(address=os.environ["RAY_ADDRESS"], logging_level="WARNING")
+    ray.init(address=os.environ["RAY_ADDRESS"], logging_level=logging.WARNING)
     TorchTrainer(
         train_on_each_worker,
         scaling_config=ScalingConfig(

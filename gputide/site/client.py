@@ -7,6 +7,7 @@ import httpx
 
 from gputide.controller.jobs import Job, Submission
 from gputide.controller.journal import Entry
+from gputide.controller.model_desk import ModelChange, ModelList
 from gputide.controller.status import Status
 from gputide.errors import GputideError, UsageError
 from gputide.site.record import read_record
@@ -71,6 +72,16 @@ class AdminClient:
     def cancel(self, job_id: str) -> Job:
         return Job.model_validate(self._json("POST", f"{_job_path(job_id)}/cancel"))
 
+    def models(self) -> ModelList:
+        return ModelList.model_validate(self._json("GET", "/models", timeout=120))
+
+    def promote(self, version: str, reason: str) -> ModelChange:
+        asked = {"version": version, "reason": reason}
+        return ModelChange.model_validate(self._json("POST", "/models/promote", json=asked))
+
+    def rollback(self) -> ModelChange:
+        return ModelChange.model_validate(self._json("POST", "/models/rollback"))
+
     def _json(self, method: str, path: str, **options: Any) -> Any:
         try:
             return self._call(method, path, **options).json()
@@ -96,7 +107,7 @@ class AdminClient:
                 f"{self._http.base_url} refused the token; GPUTIDE_TOKEN, if set, must hold "
                 "that site's admin.token"
             )
-        raise UsageError(message)
+        raise (GputideError if reply.status_code == httpx.codes.CONFLICT else UsageError)(message)
 
 
 def _job_path(job_id: str) -> str:

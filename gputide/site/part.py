@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gputide.errors import GputideError
 from gputide.models.errors import ModelsError
-from gputide.serving.ray_serve.specs import GatewaySpec, RankerSpec, gateway_resource
+from gputide.serving.specs import GatewaySpec, RankerSpec, gateway_resource
 from gputide.site.http import serve
 from gputide.site.plan import SitePlan
 from gputide.state import StateFolder
@@ -60,6 +60,7 @@ def deploy(plan: SitePlan) -> None:
             host=host.name,
             registry=state.models,
             events=state.events,
+            api=plan.config.api,
             threshold_s=plan.config.slo.threshold_ms / 1000,
             paced_rps=sim.gateway_rps if paced else None,
             handover=plan.handover(host.name),

@@ -15,8 +15,10 @@ from gputide.controller.status import Process
 from gputide.errors import GputideError
 from gputide.fabric import ray_nodes
 from gputide.fabric.processes.kept import KeptProcess, python_module
-from gputide.models.events.store import EventStore
+from gputide.models.errors import StoreUnavailableError
+from gputide.models.events.store import EventStore, open_store
 from gputide.models.registry import Registry
+from gputide.serving.api.access import Keys
 from gputide.site.layout import Layout, SiteOptions, lay_out
 from gputide.site.record import SiteRecord, write_record
 
@@ -107,13 +109,19 @@ class Site:
 
     def _check_stored_state(self) -> bool:
         """Refuses what the parts could not open, while that can still be a plain error."""
-        state = self.plan.state
+        state, config = self.plan.state, self.plan.config
+        Keys.load(config.api, controller=state.site_token.read_text())
         open_database(state.journal).close()
-        EventStore(state.events).close()
+        with open_store(state.events, config.store.url) as store:
+            if warning := _store_warning(store):
+                self._say(f"Warning: {warning}")
         registry = Registry(state.models)
-        if version := registry.live_version():
-            registry.read_files(version)
-        return version is not None
+        live, servable = registry.live_version(), registry.servable_version()
+        if live and not servable:
+            registry.read_files(live)  # Raises, and says what is damaged.
+        if live != servable:
+            self._say(f"Warning: model {live} is damaged, so {servable} is served")
+        return servable is not None
 
     def _add(
         self,
@@ -184,6 +192,14 @@ def laid_out_site(options: SiteOptions, say: Callable[[str], None]) -> Iterator[
             yield site
         finally:
             site.stop()
+
+
+def _store_warning(store: EventStore) -> str | None:
+    try:
+        store.import_count()
+        return store.durability_warning()
+    except StoreUnavailableError as error:
+        return f"{error} Until it is back, lists ignore stored histories and the catalogue."
 
 
 def _ok(url: str, token: str | None = None) -> bool:

@@ -14,6 +14,10 @@ class Item:
     price: float | None = None
     available: bool = True
 
+    def passes(self, categories: frozenset[str]) -> bool:
+        """In stock, and in one of the categories if there are any."""
+        return self.available and not (categories and categories.isdisjoint(self.categories))
+
 
 class ItemChange(TypedDict, total=False):
     """Only the fields to change."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import ray
 from ray import serve
 
-from gputide.serving.ray_serve import specs
+from gputide.serving import specs
 from gputide.serving.ray_serve.replicas import GatewayReplica, RankerReplica
 
 

@@ -1,35 +1,23 @@
 """The classes that Serve runs as replicas."""
 
 import asyncio
-import contextlib
 import functools
 import logging
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import uvicorn
 from ray import serve
 
-from gputide.models.events.store import EventStore
-from gputide.models.registry import Registry
-from gputide.serving.device import DeviceScorer
-from gputide.serving.engine import Engine
+from gputide.serving import specs
+from gputide.serving.assembly import assemble_gateway, device_scorer
 from gputide.serving.errors import ServingError
-from gputide.serving.gateway import Gateway
-from gputide.serving.meter import Meter
-from gputide.serving.model_watch import follow_live_model
-from gputide.serving.pacing import Pacer
-from gputide.serving.ray_serve import specs
 from gputide.serving.scoring import Query, Ranking
-
-# Longer than the 60 s of common balancers, so that it is never we who close under a request.
-_KEEP_ALIVE_S = 75
 
 
 class RankerReplica:
     def __init__(self, spec: specs.RankerSpec) -> None:
-        self._scorer = _device_scorer(Registry(spec.registry), spec.paced_rps, use_gpu=True)
+        self._scorer = device_scorer(spec.registry, spec.paced_rps, use_gpu=True)
 
     async def load(self, version: str) -> float:
         return await self._scorer.load(version)
@@ -60,45 +48,13 @@ class GatewayReplica:
 
     async def __init__(self, spec: specs.GatewaySpec) -> None:  # type: ignore[misc]
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-        registry = Registry(spec.registry)
-        engine = Engine(
-            host=spec.host,
-            threshold_s=spec.threshold_s,
-            histories=EventStore(spec.events),
-            cpu=_device_scorer(registry, spec.paced_rps, use_gpu=False),
-            # A handle's first call is slow, so each is kept for when its GPU comes back.
-            connect_ranker=functools.cache(RemoteRanker),
-        )
-        while not (version := registry.live_version()):
-            await asyncio.sleep(0.2)
-        await engine.switch_to(version)
-        app = Gateway(
-            engine,
-            Meter(engine, spec.threshold_s),
-            store_events=EventStore(spec.events).append,
-            site_is_up=spec.site_up_marker.exists,
-            control_token=spec.control_token_path.read_text(),
-        )
-        self._tasks = [
-            asyncio.create_task(_server(app).serve([_receive_listener(spec.handover)])),
-            asyncio.create_task(follow_live_model(engine, registry.live_version)),
-        ]
+        # A handle's first call is slow, so each is kept for when its GPU comes back.
+        gateway = await assemble_gateway(spec, connect_ranker=functools.cache(RemoteRanker))
+        self._serving = asyncio.create_task(gateway.serve(_receive_listener(spec.handover)))
 
     async def check_health(self) -> None:
-        for task in self._tasks:
-            if task.done():
-                raise ServingError("a part of the gateway has stopped") from task.exception()
-
-
-def _device_scorer(registry: Registry, paced_rps: float | None, *, use_gpu: bool) -> DeviceScorer:
-    # Imported here so that deploying, which imports this module, does not pay for torch.
-    from gputide.models.recommender import Recommender, best_device
-
-    device = best_device() if use_gpu else "cpu"
-    return DeviceScorer(
-        lambda version: Recommender.load(registry, version, device),
-        Pacer(paced_rps) if paced_rps else None,
-    )
+        if self._serving.done():
+            raise ServingError("the gateway has stopped") from self._serving.exception()
 
 
 def _receive_listener(handover: Path) -> socket.socket:
@@ -106,25 +62,3 @@ def _receive_listener(handover: Path) -> socket.socket:
         agent.connect(str(handover))
         _, descriptors, _, _ = socket.recv_fds(agent, 1, 1)
     return socket.socket(fileno=descriptors[0])
-
-
-class _GuestServer(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # The process, and so its signals, belong to Ray.
-
-
-def _server(app: Gateway) -> uvicorn.Server:
-    return _GuestServer(
-        uvicorn.Config(
-            app,
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            access_log=False,
-            log_config=None,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_S,
-        )
-    )

@@ -3,7 +3,7 @@
 import httpx
 
 from gputide.serving.errors import ServingError
-from gputide.serving.ray_serve.specs import RANKER_DEPLOYMENT, ranker_application
+from gputide.serving.specs import RANKER_DEPLOYMENT, ranker_application
 
 
 class RankerScaler:

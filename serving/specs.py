@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from gputide.serving.settings import ApiSettings
+
 RANKER_DEPLOYMENT = "ranker"
 
 
@@ -27,7 +29,9 @@ class RankerSpec:
 class GatewaySpec:
     host: str
     registry: Path
+    # The folder knows its store, so no password travels through Ray.
     events: Path
+    api: ApiSettings
     threshold_s: float
     paced_rps: float | None
     # The Unix socket at which the agent hands over the listening socket.

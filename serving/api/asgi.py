@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import msgspec
 from starlette.types import Receive, Scope, Send
 
+from gputide.serving.api.schemas import MAX_BODY_BYTES, ErrorReply, Problem
 from gputide.serving.errors import ApiError
-from gputide.serving.schemas import MAX_BODY_BYTES
+
+Headers = tuple[tuple[bytes, bytes], ...]
 
 
 @dataclass(slots=True)
@@ -21,10 +23,11 @@ class Request:
         return next((value for key, value in headers if key == wanted), b"")
 
     async def body(self) -> bytes:
-        body: bytes = b""
+        body = b""
         while True:
             message = await self.receive()
-            body += message.get("body", b"")
+            chunk: bytes = message.get("body", b"")
+            body += chunk
             if len(body) > MAX_BODY_BYTES:
                 raise ApiError(
                     413,
@@ -41,7 +44,7 @@ class Reply:
     body: bytes
     status: int = 200
     content_type: bytes = b"application/json"
-    headers: tuple[tuple[bytes, bytes], ...] = ()
+    headers: Headers = ()
 
     async def send(self, send: Send) -> None:
         headers = [
@@ -58,5 +61,6 @@ def json_reply(value: object) -> Reply:
 
 
 def error_reply(error: ApiError) -> Reply:
-    body = {"error": {"code": error.code, "message": str(error)}}
-    return Reply(msgspec.json.encode(body), error.status)
+    body = msgspec.json.encode(ErrorReply(Problem(error.code, str(error))))
+    headers = tuple((name.encode(), value.encode()) for name, value in error.headers.items())
+    return Reply(body, error.status, headers=headers)

@@ -44,7 +44,7 @@ def _train_here(context: Context) -> dict[str, Any]:
         raise UsageError("--local trains in the state folder, so it cannot take --admin-url")
     from gputide.retraining.local import train_locally
 
-    context.state.create()
+    context.open_store().close()
     with contextlib.redirect_stdout(sys.stderr if context.json else sys.stdout):
         return dataclasses.asdict(train_locally(context.state, context.config.training))
 

@@ -1,0 +1,40 @@
+"""Lets the shop's own pages call the gateway from a browser."""
+
+from collections.abc import Iterable
+
+from gputide.serving.api.asgi import Headers, Reply
+from gputide.serving.control import TEST_HEADER
+from gputide.serving.errors import ApiError
+
+_VARY = (b"vary", b"origin")
+
+
+class Cors:
+    def __init__(self, origins: Iterable[str]) -> None:
+        self._origins = {origin.encode() for origin in origins}
+
+    def headers(self, origin: bytes) -> Headers:
+        """For every reply, errors too: a page cannot read one that lacks them."""
+        if not self._origins:
+            return ()
+        if not self._allows(origin):
+            return (_VARY,)
+        return (_VARY, (b"access-control-allow-origin", origin))
+
+    def preflight(self, origin: bytes, methods: Iterable[str]) -> Reply:
+        if not self._allows(origin):
+            page = origin[:100].decode(errors="replace")
+            message = f"Pages from {page} may not call this gateway; add it to api.cors_origins"
+            raise ApiError(403, "origin_not_allowed", message)
+        headers = (
+            (b"access-control-allow-methods", ", ".join(methods).encode()),
+            (
+                b"access-control-allow-headers",
+                f"authorization, content-type, {TEST_HEADER}".encode(),
+            ),
+            (b"access-control-max-age", b"7200"),
+        )
+        return Reply(b"", headers=headers)
+
+    def _allows(self, origin: bytes) -> bool:
+        return bool(origin) and (origin in self._origins or b"*" in self._origins)

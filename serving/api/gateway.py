@@ -1,0 +1,74 @@
+"""The gateway, as a plain ASGI app that knows nothing of Ray: routing, keys, CORS and errors."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from starlette.types import Receive, Scope, Send
+
+from gputide.models.errors import StoreUnavailableError
+from gputide.serving.api.access import Caller, Keys
+from gputide.serving.api.asgi import Reply, Request, error_reply
+from gputide.serving.api.contract import OPERATIONS, USER_PATH, USERS_PREFIX
+from gputide.serving.api.cors import Cors
+from gputide.serving.api.handlers import Handlers
+from gputide.serving.control import ROUTES_PATH
+from gputide.serving.errors import ApiError
+from gputide.serving.meter import Meter
+
+log = logging.getLogger(__name__)
+
+
+class _Endpoint(NamedTuple):
+    caller: Caller
+    handle: Callable[[Request], Awaitable[Reply]]
+
+
+class Gateway:
+    def __init__(self, handlers: Handlers, keys: Keys, cors: Cors, meter: Meter) -> None:
+        self._keys = keys
+        self._cors = cors
+        self._meter = meter
+        self._routes: dict[str, dict[str, _Endpoint]] = defaultdict(dict)
+        self._routes[ROUTES_PATH]["PUT"] = _Endpoint(Caller.CONTROLLER, handlers.set_routes)
+        for operation in OPERATIONS:
+            endpoint = _Endpoint(operation.caller, getattr(handlers, operation.name))
+            self._routes[operation.path][operation.method] = endpoint
+            if operation.caller is Caller.ANYONE:  # Balancers check health with HEAD.
+                self._routes[operation.path]["HEAD"] = endpoint
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive, time.monotonic())
+        # From here on, no shopper's id is in the path, which is logged and counted.
+        path = USER_PATH if scope["raw_path"].startswith(USERS_PREFIX.encode()) else scope["path"]
+        try:
+            reply = await self._route(path, request)
+        except ApiError as error:
+            reply = error_reply(error)
+        except StoreUnavailableError as error:
+            log.error("a request to %s met: %s", path, error)
+            message = "The store did not confirm this; send the request again"
+            reply = error_reply(ApiError(503, "store_unavailable", message, {"retry-after": "1"}))
+        except Exception:
+            log.exception("a request to %s failed", path)
+            reply = error_reply(ApiError(500, "internal", "The gateway failed; see its log"))
+        reply.headers += self._cors.headers(request.header("origin"))
+        await reply.send(send)
+        self._meter.replied(path if path in self._routes else "other", reply.status)
+
+    async def _route(self, path: str, request: Request) -> Reply:
+        if not (endpoints := self._routes.get(path)):
+            message = f"There is no route {path:.100}; /openapi.json lists them"
+            raise ApiError(404, "not_found", message)
+        method = request.scope["method"]
+        if endpoint := endpoints.get(method):
+            self._keys.check(request.header("authorization"), endpoint.caller)
+            return await endpoint.handle(request)
+        if method == "OPTIONS" and (origin := request.header("origin")):
+            # Without keys, this is all that keeps a page from changing the catalogue or erasing.
+            for_pages = (name for name, e in endpoints.items() if e.caller <= Caller.BROWSER)
+            return self._cors.preflight(origin, for_pages)
+        allowed = ", ".join(endpoints)
+        raise ApiError(405, "method_not_allowed", f"{path} takes {allowed}", {"allow": allowed})

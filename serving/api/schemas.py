@@ -1,0 +1,149 @@
+"""The bodies of the shop's API, and their limits."""
+
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from gputide.models.events.event import MAX_ID_LENGTH, EventType
+
+MAX_BODY_BYTES = 1_000_000
+MAX_K = 500
+MAX_OFFSET = 1_000
+MAX_LIST = 1_000
+MAX_CATEGORIES = 100
+MAX_TITLE_LENGTH = 1_000
+
+Source = Literal["gpu", "cpu", "popular"]
+
+
+class Id(str):
+    """The shop's own text. A JSON number is taken as it was written."""
+
+    __slots__ = ()
+    max_length = MAX_ID_LENGTH
+
+
+class Placement(Id):
+    """Where on the shop's pages a list is shown."""
+
+    __slots__ = ()
+    max_length = 64
+
+
+class RequestId(Id):
+    """From an earlier reply. It carries that request's placement, and so may be long."""
+
+    __slots__ = ()
+    max_length = 512
+
+
+Ids = Annotated[list[Id], Meta(max_length=MAX_LIST)]
+Categories = Annotated[list[Id], Meta(max_length=MAX_CATEGORIES)]
+
+
+class ListRequest(Struct, forbid_unknown_fields=True, kw_only=True):
+    k: Annotated[int, Meta(ge=1, le=MAX_K)] = 10
+    offset: Annotated[int, Meta(ge=0, le=MAX_OFFSET)] = 0
+    exclude: Ids = []
+    categories: Categories = []
+    placement: Placement | None = None
+    user_id: Id | None = None
+    session_id: Id | None = None
+    recent_items: Ids = []
+    exclude_seen: bool = False
+
+
+class RecommendRequest(ListRequest):
+    """With no shopper, or one without a history, the answer is the popular list."""
+
+
+class RelatedRequest(ListRequest):
+    """Needs `item_id` or `item_ids`. The shopper matters only to `exclude_seen`."""
+
+    item_id: Id | None = None
+    item_ids: Ids | None = None
+
+    def __post_init__(self) -> None:
+        if self.item_id is None and self.item_ids is None:
+            raise ValueError("Expected an `item_id`, or `item_ids` for a cart")
+
+    @property
+    def cart(self) -> list[Id]:
+        return list(dict.fromkeys(filter(None, [self.item_id, *(self.item_ids or ())])))
+
+
+class RankRequest(ListRequest, kw_only=True):
+    """Unknown items come last, and those out of stock are left out."""
+
+    items: Ids
+    k: Annotated[int, Meta(ge=1, le=MAX_LIST)] = MAX_LIST
+
+
+class ScoredItem(Struct):
+    item_id: str
+    score: float
+
+
+class Recommendation(Struct):
+    request_id: str
+    items: list[ScoredItem]
+    model_version: str
+    source: Source
+    degraded: bool
+
+
+class ShopEvent(Struct, forbid_unknown_fields=True):
+    """Needs a `user_id`, a `session_id`, or both for a login."""
+
+    item_id: Id
+    user_id: Id | None = None
+    session_id: Id | None = None
+    type: EventType = "view"
+    timestamp: str | float | None = None
+    event_id: Id | None = None
+    order_id: Id | None = None
+    request_id: RequestId | None = None
+
+    def __post_init__(self) -> None:
+        if self.user_id is None and self.session_id is None:
+            raise ValueError("An event needs a `user_id`, a `session_id` or both")
+
+
+class EventsRequest(Struct, forbid_unknown_fields=True):
+    events: Annotated[list[ShopEvent], Meta(max_length=MAX_LIST)]
+
+
+class ItemUpdate(Struct, forbid_unknown_fields=True):
+    """A field that is left out stays as it is, and null clears it."""
+
+    item_id: Id
+    title: Annotated[str, Meta(max_length=MAX_TITLE_LENGTH)] | UnsetType | None = UNSET
+    categories: Categories | UnsetType | None = UNSET
+    price: Annotated[float, Meta(ge=0)] | UnsetType | None = UNSET
+    available: bool | UnsetType = UNSET
+
+
+class ItemsRequest(Struct, forbid_unknown_fields=True):
+    items: Annotated[list[ItemUpdate], Meta(max_length=MAX_LIST)]
+
+
+class Accepted(Struct):
+    accepted: int
+
+
+class Erased(Struct):
+    erased: bool = True
+
+
+class Health(Struct):
+    status: str
+    model_version: str
+
+
+class Problem(Struct):
+    code: str
+    message: str
+
+
+class ErrorReply(Struct):
+    error: Problem

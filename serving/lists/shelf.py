@@ -1,0 +1,93 @@
+"""One model's items, joined with the catalogue. Filters become masks here, before any top k."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputide.models.events.item import Item
+from gputide.serving.lists.new_items import NewItems
+from gputide.serving.scoring import Mask, Model, pack
+
+_FILTERS_CACHED = 64
+# A new item trends once it would stand this high in the popular list: by rank, or by share.
+_TRENDING_RANK = 100
+_TRENDING_SHARE = 0.1
+
+
+class Selection(NamedTuple):
+    """Some of the model's items."""
+
+    # Packed; None for all.
+    allowed: bytes | None
+    most_popular_first: NDArray[np.intp]
+
+
+class Shelf:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.catalogue: dict[str, Item] = {}
+        size = len(model.item_ids)
+        self._most_popular_first = np.array([index for index, _ in model.popular], np.intp)
+        self._counts = np.zeros(size)
+        self._counts[self._most_popular_first] = [count for _, count in model.popular]
+        self.total_count = float(self._counts.sum()) or 1.0
+        _, trending_count = model.popular[min(_TRENDING_RANK, int(size * _TRENDING_SHARE))]
+        self.new_items = NewItems(trending_count)
+        self._available = np.ones(size, np.bool_)
+        self._by_category: dict[str, set[int]] = defaultdict(set)
+        self.select = functools.lru_cache(_FILTERS_CACHED)(self._select)
+
+    def update(self, items: Iterable[Item]) -> None:
+        for item in items:
+            before, self.catalogue[item.item_id] = self.item(item.item_id), item
+            if not (known := self.model.encode([item.item_id])):
+                self.new_items.update(item)
+            elif (before.available, before.categories) != (item.available, item.categories):
+                self._refile(known[0], before, item)
+
+    def count_events(self, counts: Mapping[str, int]) -> None:
+        self.new_items.count({item: n for item, n in counts.items() if not self.knows(item)})
+
+    def knows(self, item_id: str) -> bool:
+        return bool(self.model.encode([item_id]))
+
+    def item(self, item_id: str) -> Item:
+        return self.catalogue.get(item_id) or Item(item_id)
+
+    def admits(self, item_id: str, categories: frozenset[str]) -> bool:
+        return self.item(item_id).passes(categories)
+
+    def select_among(self, item_ids: Sequence[str]) -> Selection:
+        mask = np.zeros_like(self._available)
+        mask[self.model.encode(item_ids)] = True
+        return self._selection(mask)
+
+    def popular(self, selection: Selection) -> Iterator[tuple[str, float]]:
+        """Each item with its recent count."""
+        for index in selection.most_popular_first:
+            yield self.model.item_ids[index], float(self._counts[index])
+
+    def _select(self, categories: frozenset[str]) -> Selection:
+        """What is in stock and in any of the categories; with none given, in stock."""
+        if not categories:
+            return self._selection(self._available)
+        mask = np.zeros_like(self._available)
+        for category in categories & self._by_category.keys():
+            mask[list(self._by_category[category])] = True
+        return self._selection(mask & self._available)
+
+    def _selection(self, mask: Mask) -> Selection:
+        order = self._most_popular_first
+        return Selection(None, order) if mask.all() else Selection(pack(mask), order[mask[order]])
+
+    def _refile(self, index: int, before: Item, item: Item) -> None:
+        self._available[index] = item.available
+        for category in before.categories:
+            self._by_category[category].discard(index)
+        for category in item.categories:
+            self._by_category[category].add(index)
+        self.select.cache_clear()

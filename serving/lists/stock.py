@@ -1,0 +1,52 @@
+"""Keeps a gateway's shelf in step with the store, and moves it to each new model."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+
+from gputide.models.events.item import Item
+from gputide.serving.lists.shelf import Shelf
+from gputide.serving.scoring import Model
+from gputide.serving.store_client import Cursor, StoreClient
+
+_ITEMS_PER_TURN = 1000
+
+
+class Stock:
+    # Set by `switch_to`, which must come first.
+    shelf: Shelf
+
+    def __init__(self, store: StoreClient) -> None:
+        self._store = store
+        self._cursor = Cursor()
+        self._catalogue: dict[str, Item] = {}
+        self._event_counts: Counter[str] = Counter()
+        self._changing = asyncio.Lock()
+
+    async def switch_to(self, model: Model) -> None:
+        shelf = await asyncio.to_thread(Shelf, model)
+        async with self._changing:
+            await _put_on(shelf, list(self._catalogue.values()))
+            shelf.count_events(self._event_counts)
+            self.shelf = shelf
+            self._catalogue = shelf.catalogue
+
+    async def refresh(self) -> None:
+        """With the store down, the shelf stays as it was last seen."""
+        async with self._changing:
+            if changes := await self._store.changes(self._cursor):
+                await _put_on(self.shelf, changes.items)
+                self._event_counts.update(changes.event_counts)
+                self.shelf.count_events(changes.event_counts)
+                self._cursor = changes.cursor
+
+    async def follow(self, every_s: float = 0.2) -> None:
+        while True:
+            await asyncio.sleep(every_s)
+            await self.refresh()
+
+
+async def _put_on(shelf: Shelf, items: Sequence[Item]) -> None:
+    for start in range(0, len(items), _ITEMS_PER_TURN):
+        shelf.update(items[start : start + _ITEMS_PER_TURN])
+        await asyncio.sleep(0)  # A whole catalogue at once would stall the requests.

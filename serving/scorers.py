@@ -1,0 +1,53 @@
+"""Gets a query scored in time: by a ranker, else on the gateway's own CPU."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Literal
+
+from gputide.serving.batching import Batcher, Lane, Patience
+from gputide.serving.device import DeviceScorer
+from gputide.serving.errors import NotScoredError
+from gputide.serving.route_table import RouteTable
+from gputide.serving.scoring import Model, Query, Ranking, Scorer, warm_up_query
+
+# A stricter SLO is measured as given, but must not make healthy rankers look stalled.
+_LEAST_BUDGET_S = 0.1
+
+
+class Scorers:
+    def __init__(
+        self,
+        *,
+        host: str,
+        threshold_s: float,
+        cpu: DeviceScorer,
+        connect_ranker: Callable[[str], Scorer],
+    ) -> None:
+        budget_s = max(threshold_s, _LEAST_BUDGET_S)
+        self._cpu = cpu
+        self._cpu_lane = Lane(cpu, capacity_rps=1)
+        # Rankers get only part of the budget, so that the CPU can still answer in time.
+        self.rankers = RouteTable(
+            host, connect_ranker, Patience(0.2 * budget_s, 0.2 * budget_s, 0.5 * budget_s)
+        )
+        # A late answer from the CPU is no worse a miss than the popular list, so it may take long.
+        self._cpu_batcher = Batcher(Patience(0.6 * budget_s, 0.2 * budget_s, 8 * budget_s))
+        self._cpu_batcher.add(self._cpu_lane)
+
+    @property
+    def cpu_rps(self) -> float:
+        return self._cpu_lane.capacity_rps
+
+    async def load(self, version: str) -> Model:
+        """Gets every device warm for a version. One that the CPU cannot load reaches no ranker."""
+        model = await self._cpu.model(version)
+        await self.rankers.preload(warm_up_query(model))
+        self._cpu_lane.capacity_rps = await self._cpu.load(version)
+        return model
+
+    async def score(self, query: Query) -> tuple[Ranking, Literal["gpu", "cpu"]] | None:
+        with contextlib.suppress(NotScoredError):
+            return await self.rankers.score(query), "gpu"
+        with contextlib.suppress(NotScoredError):
+            return await self._cpu_batcher.score(query), "cpu"
+        return None
