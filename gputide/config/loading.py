@@ -45,7 +45,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     # Every key and value is ASCII, so a byte of some other code page can only be in a comment.
     text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     try:
-        return tomllib.loads("\n".join(text.splitlines()))
+        return tomllib.loads("\n".join(text.splitlines()) + "\n")
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f"{path} is not valid TOML: {error}. Write one `key = value` a line, "
