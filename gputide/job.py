@@ -23,7 +23,8 @@ def should_stop() -> bool:
 
     import torch
 
-    device = "cuda" if distributed.get_backend() == "nccl" else "cpu"
+    # Such as "cuda:nccl". `get_backend` would not tell, for a group that was given no backend.
+    device = "cpu" if "cpu:" in distributed.get_backend_config() else "cuda"
     votes = torch.tensor(int(asked), device=device)
     distributed.all_reduce(votes)
     return bool(votes.item())

@@ -46,13 +46,19 @@ class Agent:
         with self._changing:
             if name in self._leases:
                 status = self._leases[name].status()
-                if status.state != "dead" and status.gpus == request.gpus:
+                as_asked = (status.purpose, status.gpus) == (request.purpose, request.gpus)
+                if as_asked and status.state != "dead":
                     return
                 self.end_lease(name)
             for gpu in request.gpus:
                 self._refuse_if_leased(gpu)
                 self._hardware.claim(gpu)
             self._leases[name] = self._launch(name, request)
+
+    def start_job(self, name: str, job: JobRequest) -> None:
+        # A job that started while its lease was ending would keep GPUs that count as free.
+        with self._changing:
+            self.lease(name).start_job(job)
 
     def end_lease(self, name: str) -> None:
         with self._changing:

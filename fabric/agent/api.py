@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import Depends, FastAPI, Path, Request
+from fastapi import FastAPI, Path, Request
 from fastapi.responses import JSONResponse
 
 from gputide.fabric.agent.agent import Agent
 from gputide.fabric.agent.messages import HostStatus, JobRequest, LeaseRequest, LeaseStatus
-from gputide.fabric.auth import require_token
+from gputide.fabric.auth import RequireToken
 from gputide.fabric.errors import FabricError
 
 # A lease's name becomes the name of a folder.
@@ -15,7 +15,8 @@ LeaseName = Annotated[str, Path(pattern=r"^\w[\w-]*$")]
 
 
 def create_app(agent: Agent, token: str) -> FastAPI:
-    app = FastAPI(dependencies=[Depends(require_token(token))], openapi_url=None)
+    app = FastAPI(openapi_url=None)
+    app.add_middleware(RequireToken, token=token)
 
     @app.exception_handler(FabricError)
     async def refuse(_: Request, error: FabricError) -> JSONResponse:
@@ -47,7 +48,7 @@ def create_app(agent: Agent, token: str) -> FastAPI:
 
     @app.put("/leases/{name}/job")
     def start_job(name: LeaseName, job: JobRequest) -> None:
-        agent.lease(name).start_job(job)
+        agent.start_job(name, job)
 
     @app.post("/leases/{name}/job/stop")
     def ask_job_to_stop(name: LeaseName) -> None:

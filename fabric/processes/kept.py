@@ -37,18 +37,21 @@ class KeptProcess:
     ) -> None:
         self.log = log
         self._grace_s = grace_s
-        log.parent.mkdir(parents=True, exist_ok=True)
-        with log.open("ab") as output:
-            self._keeper = subprocess.Popen(
-                python_module("gputide.fabric.processes.keeper", str(grace_s), *command),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=output,
-                cwd=cwd,
-                env=env,
-                pass_fds=pass_fds,
-                start_new_session=True,
-            )
+        try:
+            log.parent.mkdir(parents=True, exist_ok=True)
+            with log.open("ab") as output:
+                self._keeper = subprocess.Popen(
+                    python_module("gputide.fabric.processes.keeper", str(grace_s), *command),
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=output,
+                    cwd=cwd,
+                    env=env,
+                    pass_fds=pass_fds,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise HostError(f"cannot start {command[0]}: {error}") from error
         assert self._keeper.stdin is not None
         assert self._keeper.stdout is not None
         self._lifeline = self._keeper.stdin

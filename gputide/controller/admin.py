@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi import APIRouter, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -20,10 +20,10 @@ from gputide.controller.reporter import Reporter
 from gputide.controller.status import Status
 from gputide.controller.workspace import MAX_UPLOAD_BYTES, log_path, read_log, upload_path
 from gputide.errors import UsageError
-from gputide.fabric.auth import require_token
+from gputide.fabric.auth import RequireToken
 from gputide.state import StateFolder
 
-_CODES = {401: "unauthorized", 404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
+_CODES = {404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
 _LARGEST_INTEGER = 2**63 - 1
 
 
@@ -35,7 +35,8 @@ def create_app(
     state: StateFolder,
     token: str,
 ) -> FastAPI:
-    app = FastAPI(dependencies=[Depends(require_token(token))], openapi_url=None)
+    app = FastAPI(openapi_url=None)
+    app.add_middleware(RequireToken, token=token)
     for kind in (HTTPException, RequestValidationError, UsageError):
         app.add_exception_handler(kind, _error_reply)
 
@@ -75,9 +76,7 @@ def _job_routes(controller: Controller, jobs: JobQueue, state: StateFolder) -> A
 
     @routes.post("", status_code=201)
     async def submit(submission: Submission) -> Job:
-        if submission.upload and not upload_path(state, submission.upload).exists():
-            raise UsageError(f"there is no upload {submission.upload}; send the folder again")
-        return jobs.submit(submission, controller.lendable_gpus)
+        return _submit(submission, controller.lendable_gpus, jobs, state)
 
     @routes.get("")
     async def list_jobs() -> dict[str, list[Job]]:
@@ -97,6 +96,21 @@ def _job_routes(controller: Controller, jobs: JobQueue, state: StateFolder) -> A
         return controller.cancel(job_id)
 
     return routes
+
+
+def _submit(submission: Submission, lendable_gpus: int, jobs: JobQueue, state: StateFolder) -> Job:
+    """An upload belongs to one job, and is removed when that job ends or is refused."""
+    if (name := submission.upload) is None:
+        return jobs.submit(submission, lendable_gpus)
+    if not upload_path(state, name).exists():
+        raise UsageError(f"there is no upload {name}; send the folder again")
+    if owner := next((job for job in jobs.unfinished() if job.upload == name), None):
+        raise UsageError(f"upload {name} belongs to {owner.id}; send the folder again")
+    try:
+        return jobs.submit(submission, lendable_gpus)
+    except UsageError:
+        upload_path(state, name).unlink()
+        raise
 
 
 async def _store(chunks: AsyncIterator[bytes], path: Path) -> None:

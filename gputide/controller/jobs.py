@@ -13,6 +13,9 @@ from gputide.wording import count
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
+# Linux refuses an argument of 128 KiB, and such a job could never start.
+_MAX_COMMAND_BYTES = 100_000
+
 
 class UnknownJobError(UsageError):
     pass
@@ -71,6 +74,11 @@ class JobQueue:
             )
         if least > most:
             raise UsageError(f"the job asks for {least} to {most} GPUs; MIN must not exceed MAX")
+        if (size_bytes := len(" ".join(submission.command or ()).encode())) > _MAX_COMMAND_BYTES:
+            raise UsageError(
+                f"the command has {size_bytes:,} bytes, and may have {_MAX_COMMAND_BYTES:,}; "
+                "put it in a script in the working folder"
+            )
         (number,) = self._database.execute("SELECT ifnull(max(number), 0) + 1 FROM jobs").fetchone()
         most = min(most, lendable_gpus)
         what = "a command" if submission.command else "retraining"

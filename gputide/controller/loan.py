@@ -50,37 +50,49 @@ class Loan:
 
     async def run(self) -> None:
         host = self._host
+        preparing = asyncio.create_task(asyncio.to_thread(host.workspaces.prepare, self.job))
         try:
-            if await self._set_up():
+            if await self._set_up(preparing):
                 await self._run_job()
         except HostError as error:
             self.failure = str(error)
             host.jobs.requeue(self.job.id, self.failure)
         except GputideError as error:
             host.jobs.finish(self.job.id, "failed", f"failed: {error}")
+        except Exception as error:  # One job must not bring the controller down at every start.
+            log.exception("%s failed unexpectedly", self.job.id)
+            host.jobs.finish(self.job.id, "failed", f"failed: {error!r}; see logs/controller.log")
         # Should this fail, the moves home try again, and detach nothing until it has worked.
         with contextlib.suppress(HostError):
             await host.agent.end_lease(LEASE)
-        if host.jobs.get(self.job.id).finished:
-            host.workspaces.tidy(self.job)
+        # A recall does not wait for the job's folder, which may still be being filled.
+        preparing.add_done_callback(self._tidy_if_finished)
+
+    def _tidy_if_finished(self, _: object) -> None:
+        if self._host.jobs.get(self.job.id).finished:
+            self._host.workspaces.tidy(self.job)
 
     @property
     def _stopping(self) -> bool:
         return self._kill_at_s < math.inf
 
-    async def _set_up(self) -> bool:
+    async def _set_up(self, preparing: asyncio.Task[None]) -> bool:
         """False if the loan was called off first."""
         host = self._host
-        prepared = asyncio.create_task(asyncio.to_thread(host.workspaces.prepare, self.job))
-        while not (prepared.done() and all(mover.use == "training" for mover in self._movers)):
+        while True:
+            if preparing.done():
+                preparing.result()  # If it failed, the job need not wait for the moves.
+                if all(mover.use == "training" for mover in self._movers):
+                    break
             if stuck := [mover.gpu.id for mover in self._movers if mover.goal != "training"]:
                 raise HostError(f"{', '.join(stuck)} could not be moved")
             if not await self._wait():
                 return False
-        await prepared
 
         gpus = [mover.gpu.uuid for mover in self._movers]
         env = host.workspaces.environment(self.job, len(gpus))
+        # One that an earlier loan failed to end would pass off its job's exit code as this one's.
+        await host.agent.end_lease(LEASE)
         await host.agent.start_lease(LEASE, LeaseRequest(purpose="training", gpus=gpus, env=env))
         give_up_at_s = host.clock() + _JOIN_TIMEOUT_S
         while (await self._lease()).state != "ready":

@@ -76,8 +76,14 @@ class Controller:
         job = None if loan else next(iter(self._jobs.unfinished()), None)
         return Snapshot(
             gpus=tuple(
-                GpuView(m.gpu.uuid, m.use, m.goal == "training", routing.ranker_rps(m.gpu.uuid))
-                for m in self.movers
+                GpuView(
+                    mover.gpu.uuid,
+                    mover.use,
+                    lent=mover.goal == "training",
+                    capacity_rps=routing.ranker_rps(mover.gpu.uuid),
+                    barred=mover.barred,
+                )
+                for mover in self.movers
             ),
             cpu_rps=routing.cpu_rps(),
             traffic=routing.traffic(),
@@ -100,10 +106,8 @@ class Controller:
     def _record(self, decision: Decision) -> None:
         """A hold is journalled when its kind of reason changes, not whenever its figures do."""
         before, self.decision = self.decision, decision
-        same_kind = (before.action, before.code, before.job_id) == (
-            ("hold", decision.code, decision.job_id)
-        )
-        if decision.action != "hold" or not same_kind:
+        same_kind = (before.code, before.job_id) == (decision.code, decision.job_id)
+        if not (same_kind and before.action == decision.action == "hold"):
             self._journal.record(decision.action, decision.code, decision.reason, decision.job_id)
 
     def _lend(self, decision: Decision) -> None:

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import logging
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from gputide.controller.journal import Journal
@@ -23,6 +25,8 @@ class MoverTiming:
     check_s: float = 2
     retry_s: float = 2
     quarantine_retry_s: float = 30
+    # A GPU that serves well but cannot leave its host would otherwise break every loan.
+    barred_s: float = 600
 
 
 class Mover:
@@ -35,6 +39,7 @@ class Mover:
         steps: Steps,
         journal: Journal,
         timing: MoverTiming,
+        clock: Callable[[], float],
     ) -> None:
         self.gpu = gpu
         self.goal: Purpose = "serving"
@@ -46,6 +51,8 @@ class Mover:
         self._steps = steps
         self._journal = journal
         self._timing = timing
+        self._clock = clock
+        self._barred_until_s = -math.inf
         self._arrived = False
         self._failures = 0
         self._redirected = asyncio.Event()
@@ -55,6 +62,10 @@ class Mover:
         if self._failures >= _FAILURES_TO_QUARANTINE:
             return "quarantined"
         return self.goal if self._arrived else "moving"
+
+    @property
+    def barred(self) -> bool:
+        return self._clock() < self._barred_until_s
 
     def send(self, goal: Purpose) -> None:
         """A move under way finishes its present step, and then turns round."""
@@ -107,13 +118,16 @@ class Mover:
         self.problem = problem
         self._failures += 1
         if self._failures == _FAILURES_TO_QUARANTINE:
-            self._record(
-                "quarantine",
-                "move_failed",
-                f"is not lent until it serves again, which is tried every "
-                f"{self._timing.quarantine_retry_s:g} s; {problem}",
-            )
-            self.send("serving")
+            self._quarantine(problem)
+
+    def _quarantine(self, problem: str) -> None:
+        timing = self._timing
+        until = f"until it serves again, which is tried every {timing.quarantine_retry_s:g} s"
+        if self.goal == "training":
+            self._barred_until_s = self._clock() + timing.barred_s
+            until = f"for {timing.barred_s:g} s, nor {until}"
+        self._record("quarantine", "move_failed", f"is not lent {until}; {problem}")
+        self.send("serving")
 
     async def _pause(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):

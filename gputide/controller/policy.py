@@ -50,8 +50,9 @@ def _offer(
         return refuse("moving", f"waiting for {count(returning, 'GPU')} to start serving")
     # Those that the last job left on the training host need no move.
     in_order = sorted(snapshot.gpus, key=lambda gpu: not gpu.lent)
-    usable = [gpu.uuid for gpu in in_order if gpu.use != "quarantined"]
-    most = min(job.max_gpus, len(usable) - policy.min_serving_gpus)
+    healthy = [gpu for gpu in in_order if gpu.use != "quarantined"]
+    usable = [gpu.uuid for gpu in healthy if not gpu.barred]
+    most = min(job.max_gpus, len(usable), len(healthy) - policy.min_serving_gpus)
     if most < job.min_gpus:
         return refuse(
             "too_few",

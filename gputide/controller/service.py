@@ -56,7 +56,7 @@ async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[No
     workspaces = Workspaces(state, config.training, simulated=plan.simulated)
     controller = Controller(
         movers=[
-            Mover(gpu, plan.pool.training_host, steps, journal, MoverTiming())
+            Mover(gpu, plan.pool.training_host, steps, journal, MoverTiming(), clock)
             for gpu in plan.pool.in_lending_order()
         ],
         routing=routing,

@@ -16,6 +16,8 @@ class GpuView:
     lent: bool = False
     # Zero unless every gateway routes to its ranker.
     capacity_rps: float = 0.0
+    # It may serve, but its last trip to the training host failed.
+    barred: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Snapshot:
     gpus: tuple[GpuView, ...]
     cpu_rps: float
     traffic: Traffic
-    # When all gateways last reported, or else when the controller started.
+    # When all gateways last gave evidence, or else when the controller started.
     observed_at_s: float
     loan: LoanView | None = None
     waiting: JobView | None = None

@@ -108,15 +108,18 @@ class Steps:
 
     async def _end_lease(self, move: Move) -> None:
         agent = self._source_agent(move)
-        for lease in (await agent.leases()).values():
-            keep = move.stays_serving and lease.purpose == "serving" and lease.state != "dead"
-            if move.gpu.uuid in lease.gpus and not keep:
-                if lease.purpose == "serving":
-                    await self._stop_ranker(move.gpu)
-                await agent.end_lease(lease.name)
+        leases = [lease for lease in (await agent.leases()).values() if move.gpu.uuid in lease.gpus]
+        if move.stays_serving:
+            if any(lease.purpose == "serving" and lease.state != "dead" for lease in leases):
+                return
+            # Or the gateways would go on vouching for the ranker that is gone.
+            await self._stop_routing(move)
+        for lease in leases:
+            if lease.purpose == "serving":
+                await self._stop_ranker(move.gpu)
+            await agent.end_lease(lease.name)
 
     async def _stop_ranker(self, gpu: PoolGpu) -> None:
-        self._routing.remove(gpu.uuid)
         try:
             await self._scaler.scale(gpu.uuid, 0)
         except ServingError as error:  # Ending the lease stops it too, only less gently.

@@ -1,7 +1,7 @@
 """Turns the gateways' running counts into evidence about the recent past."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gputide.serving.control import Counts
@@ -31,15 +31,6 @@ class Window:
     def attainment(self) -> float | None:
         return self.good / self.answered if self.answered else None
 
-    def extended_by(self, earlier: "Window") -> "Window":
-        return Window(
-            earlier.start_s,
-            self.end_s,
-            self.arrivals + earlier.arrivals,
-            self.good + earlier.good,
-            self.missed + earlier.missed,
-        )
-
 
 @dataclass(frozen=True)
 class Traffic:
@@ -53,27 +44,31 @@ class Traffic:
 
     def last(self, seconds: float, min_answered: int = 0) -> Window:
         """The newest `seconds`, reaching further back if that holds too few answers."""
-        total = Window(0, 0)
-        for total in self._growing(len(self.windows)):
-            if total.seconds >= seconds and total.answered >= min_answered:
+        start_s = end_s = self.windows[-1].end_s if self.windows else 0.0
+        arrivals = good = missed = 0
+        for window in reversed(self.windows):
+            start_s = window.start_s
+            arrivals += window.arrivals
+            good += window.good
+            missed += window.missed
+            if end_s - start_s >= seconds and good + missed >= min_answered:
                 break
-        return total
+        return Window(start_s, end_s, arrivals, good, missed)
 
     def peak_rps(self, seconds: float, smoothing_s: float) -> float:
         """The highest rate, taken over `smoothing_s`, within the newest `seconds`."""
         peak = self.last(smoothing_s).rps
-        for end in range(len(self.windows) - 1, 0, -1):
-            window = next((w for w in self._growing(end) if w.seconds >= smoothing_s), None)
-            if window is None or window.start_s < self.windows[-1].end_s - seconds:
+        sliding: deque[Window] = deque()
+        arrivals = 0
+        for oldest in reversed(self.windows):
+            if oldest.start_s < self.windows[-1].end_s - seconds:
                 break
-            peak = max(peak, window.rps)
+            sliding.append(oldest)
+            arrivals += oldest.arrivals
+            while sliding and (span_s := sliding[0].end_s - oldest.start_s) >= smoothing_s:
+                peak = max(peak, arrivals / span_s)
+                arrivals -= sliding.popleft().arrivals
         return peak
-
-    def _growing(self, end: int) -> Iterator[Window]:
-        total = None
-        for index in range(end - 1, -1, -1):
-            total = total.extended_by(self.windows[index]) if total else self.windows[index]
-            yield total
 
 
 class TrafficLog:
@@ -104,6 +99,10 @@ class TrafficLog:
         )
         while self._windows[0].end_s < now_s - self._keep_s:
             self._windows.popleft()
+
+    @property
+    def has_evidence(self) -> bool:
+        return bool(self._windows)
 
     def traffic(self) -> Traffic:
         return Traffic(tuple(self._windows))

@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 import tarfile
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -43,15 +44,19 @@ class Workspaces:
         self._state = state
         self._training = training
         self._simulated = simulated
+        # A loan that was called off leaves its thread running, and the next loan starts another.
+        self._preparing = threading.Lock()
 
     def prepare(self, job: Job) -> None:
         """Code and data are laid down once, so that a job resumes on what it started with."""
+        data = self._folder(job, "data")
         try:
-            self._folder(job, "run").mkdir(parents=True, exist_ok=True)
-            if not self._folder(job, "code").exists():
-                self._unpack(job)
-            if not (self._folder(job, "data") / "events.parquet").exists():
-                export_events(self._state, self._folder(job, "data"), for_model=not job.command)
+            with self._preparing:
+                self._folder(job, "run").mkdir(parents=True, exist_ok=True)
+                if not self._folder(job, "code").exists():
+                    self._unpack(job)
+                if not (data / "events.parquet").exists():
+                    export_events(self._state, data, for_model=not job.command)
         except (OSError, tarfile.TarError, ModelsError) as error:
             raise GputideError(f"its folder could not be prepared: {error}") from error
 

@@ -1,0 +1,120 @@
+"""The parts of a site that would need Ray or a network."""
+
+import asyncio
+import copy
+
+from gputide.controller.workspace import Workspaces
+from gputide.fabric.agent.agent import Agent
+from gputide.fabric.agent.client import AgentClient
+from gputide.fabric.errors import HostError
+from gputide.serving.control import Counts, GatewayState
+from gputide.serving.errors import ServingError
+from tests.fabric.fake_host import ChassisHardware, FakeLease
+
+GPU_RPS = 40
+CPU_RPS = 20
+WARM_UP_S = 2
+
+
+class FakeHost(AgentClient):
+    """The real agent, called without HTTP. Each call takes a moment, as steps must take time."""
+
+    def __init__(self, chassis, name):
+        self.hardware = ChassisHardware(chassis, name)
+        self.agent = Agent(self.hardware, FakeLease)
+        self.down = False
+
+    async def status(self):
+        return await self._ask(self.agent.status)
+
+    async def release(self, gpu):
+        await self._ask(self.agent.release, gpu)
+
+    async def leases(self):
+        return {lease.name: lease for lease in await self._ask(self.agent.leases)}
+
+    async def start_lease(self, name, request):
+        await self._ask(self.agent.start_lease, name, request)
+
+    async def end_lease(self, name):
+        await self._ask(self.agent.end_lease, name)
+
+    async def mark_warm(self, name):
+        await self._ask(lambda: self.agent.lease(name).mark_warm())
+
+    async def start_job(self, name, job):
+        await self._ask(self.agent.start_job, name, job)
+
+    async def ask_job_to_stop(self, name):
+        await self._ask(lambda: self.agent.lease(name).ask_job_to_stop())
+
+    async def _ask(self, method, *arguments):
+        await asyncio.sleep(0.125)
+        if self.down:
+            raise HostError("the agent does not answer")
+        return method(*arguments)
+
+
+class FakeScaler:
+    def __init__(self):
+        self.replicas = {}
+        self.down = False
+
+    async def scale(self, gpu, replicas):
+        if self.down:
+            raise ServingError("Ray Serve did not scale the ranker")
+        self.replicas[gpu] = replicas
+
+
+class FakeGateway:
+    """Like the real one, it vouches for a warm ranker until that leaves its table."""
+
+    def __init__(self, clock, ranker_runs):
+        self.rps = 0
+        self.miss_share = 0
+        self.down = False
+        self.counts = Counts(run="first")
+        self._clock = clock
+        self._ranker_runs = ranker_runs
+        self._counted_at_s = clock()
+        self._warm_at_s = {}
+
+    @property
+    def rankers(self):
+        return {gpu for gpu, at_s in self._warm_at_s.items() if at_s <= self._clock()}
+
+    async def sync(self, routes):
+        await asyncio.sleep(0.0625)
+        if self.down:
+            raise ServingError("the gateway does not answer")
+        self._count()
+        self._warm_at_s = {
+            route.gpu: self._warm_at_s.get(route.gpu, self._clock() + WARM_UP_S)
+            for route in routes
+            if route.gpu in self._warm_at_s or self._ranker_runs(route)
+        }
+        rankers = dict.fromkeys(self.rankers, GPU_RPS)
+        return GatewayState("v1", rankers, CPU_RPS, copy.copy(self.counts), pid=1)
+
+    def _count(self):
+        now_s = self._clock()
+        arrivals = int(self.rps * now_s) - int(self.rps * self._counted_at_s)
+        missed = round(arrivals * self.miss_share)
+        self._counted_at_s = now_s
+        self.counts.arrivals += arrivals
+        self.counts.good += arrivals - missed
+        self.counts.missed += missed
+
+
+class EventlessWorkspaces(Workspaces):
+    """The real folders, with an empty file in place of the events."""
+
+    error = None
+
+    def prepare(self, job):
+        if self.error:
+            raise self.error
+        data = self._folder(job, "data")
+        data.mkdir(parents=True, exist_ok=True)
+        (data / "events.parquet").touch()
+        super().prepare(job)

@@ -1,0 +1,67 @@
+"""What an agent needs beneath it, with no processes and no network."""
+
+from gputide.fabric.agent.messages import LeaseStatus
+from gputide.fabric.errors import HostError
+
+
+class ChassisHardware:
+    """Holds GPUs in a SimulatedChassis, which so judges every detach."""
+
+    def __init__(self, chassis, host):
+        self.stuck = False
+        self._chassis = chassis
+        self._host = host
+
+    def visible_gpus(self):
+        return [gpu.uuid for gpu in self._chassis.gpus_on(self._host)]
+
+    def claim(self, uuid):
+        self._chassis.hold(uuid, self._host)
+
+    def release(self, uuid):
+        if self.stuck:
+            raise HostError(f"process 4242 still has {uuid}")
+        self._chassis.release(uuid, self._host)
+
+    def readings(self):
+        return []
+
+
+class FakeLease:
+    """Its job runs until a test sets `exit_code`, or exits with 1 when told to if it `obeys`."""
+
+    def __init__(self, name, request):
+        self.name = name
+        self.request = request
+        self.state = "ready"
+        self.warm = False
+        self.job = None
+        self.exit_code = None
+        self.obeys = True
+        self.refusals_to_end = 0
+
+    def status(self):
+        return LeaseStatus(
+            name=self.name,
+            purpose=self.request.purpose,
+            gpus=self.request.gpus,
+            state=self.state,
+            pid=1,
+            job_exit_code=self.exit_code,
+        )
+
+    def mark_warm(self):
+        self.warm = True
+
+    def start_job(self, job):
+        self.job = self.job or job
+
+    def ask_job_to_stop(self):
+        if self.obeys:
+            self.exit_code = 1
+
+    def end(self):
+        if self.refusals_to_end:
+            self.refusals_to_end -= 1
+            raise HostError("a process survives SIGKILL")
+        self.state = "dead"
