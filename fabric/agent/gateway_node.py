@@ -9,8 +9,11 @@ from pathlib import Path
 
 from gputide.fabric import ray_nodes
 from gputide.fabric.agent.lease import Host
+from gputide.fabric.errors import HostError
 
 log = logging.getLogger(__name__)
+
+_POLL_S = 1
 
 
 def keep_gateway_node(host: Host, resource: str, listener: socket.socket, handover: Path) -> None:
@@ -34,13 +37,22 @@ def _hand_over(door: socket.socket, listener: socket.socket) -> None:
 
 def _keep_running(host: Host, resource: str) -> None:
     while True:
-        node = ray_nodes.RayNode(
-            ray_nodes.serving_flags(host.cluster, host.ip, resource),
-            ray_nodes.serving_environment(host.cluster),
-            folder=host.node_folder(f"gw-{host.name}"),
-            log=host.logs / f"gateway-node-{host.name}.log",
-        )
-        while node.exit_code is None:
-            time.sleep(1)
-        log.warning("the gateway's node exited with code %s; starting it again", node.exit_code)
-        node.stop()
+        try:
+            code = _run_node(host, resource)
+            log.warning("the gateway's node exited with code %s; starting it again", code)
+        except (HostError, OSError) as error:
+            log.warning("the gateway's node did not start (%s); trying again", error)
+            time.sleep(_POLL_S)
+
+
+def _run_node(host: Host, resource: str) -> int:
+    node = ray_nodes.RayNode(
+        ray_nodes.serving_flags(host.cluster, host.ip, resource),
+        ray_nodes.serving_environment(host.cluster),
+        folder=host.node_folder(f"gw-{host.name}"),
+        log=host.logs / f"gateway-node-{host.name}.log",
+    )
+    while (code := node.exit_code) is None:
+        time.sleep(_POLL_S)
+    node.stop()
+    return code

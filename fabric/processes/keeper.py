@@ -18,13 +18,15 @@ import time
 
 import psutil
 
+_PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _CANNOT_RUN = 127
 _LIFELINE = 0
 
 
 def main(grace_s: float, command: list[str]) -> int:
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signals = _signal_pipe()
     try:
         # A session of its own gives the command its own CPU share; see `KeptProcess.set_priority`.
@@ -34,6 +36,8 @@ def main(grace_s: float, command: list[str]) -> int:
             stdout=sys.stderr,
             start_new_session=True,
             close_fds=False,
+            # The owner takes a killed keeper for an ended command, and may start another.
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0),
         )
     except OSError as error:
         print(f"cannot run {command[0]!r}: {error.strerror}", file=sys.stderr)

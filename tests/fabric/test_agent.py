@@ -1,0 +1,131 @@
+"""The agent's rules, through the controller's client and the real HTTP API."""
+
+import asyncio
+from pathlib import Path
+
+import httpx
+import pytest
+
+from gputide.fabric.agent.agent import Agent
+from gputide.fabric.agent.api import create_app
+from gputide.fabric.agent.client import AgentClient
+from gputide.fabric.agent.messages import JobRequest, LeaseRequest
+from gputide.fabric.errors import HostError
+from gputide.fabric.simulator.chassis import SimulatedChassis
+from tests.fabric.fake_host import ChassisHardware, FakeLease
+from tests.fabric.route_walk import TOKEN, WRONG_HEADERS, client_of, statuses_of_every_route
+
+GPU, FOREIGN_GPU = (gpu.uuid for gpu in SimulatedChassis(2).gpus)
+SERVING = LeaseRequest(purpose="serving", gpus=[GPU])
+TRAINING = LeaseRequest(purpose="training", gpus=[GPU])
+JOB = JobRequest(command=["train"], cwd=Path("code"), log=Path("output.log"))
+
+
+@pytest.fixture
+def run():
+    with asyncio.Runner() as runner:
+        yield runner.run
+
+
+@pytest.fixture
+def chassis():
+    return SimulatedChassis(2)
+
+
+@pytest.fixture
+def agent(chassis):
+    return Agent(ChassisHardware(chassis, "host-1"), FakeLease)
+
+
+@pytest.fixture
+def app(agent):
+    return create_app(agent, TOKEN)
+
+
+@pytest.fixture
+def client(app):
+    return AgentClient(client_of(app), "host-1", "")
+
+
+def test_every_route_needs_the_token(run, app):
+    for headers in WRONG_HEADERS:
+        refused = run(statuses_of_every_route(app, headers))
+        assert set(refused.values()) == {401}
+    assert {"GET /host", "PUT /leases/{name}/job"} <= refused.keys()
+    assert 401 not in run(statuses_of_every_route(app)).values()
+
+
+def test_a_lease_runs_a_job_and_then_lets_its_gpu_go(run, client, agent, chassis):
+    assert run(client.status()).gpus == [GPU]
+    run(client.start_lease("train", TRAINING))
+    run(client.start_job("train", JOB))
+    assert agent.lease("train").job == JOB
+
+    run(client.ask_job_to_stop("train"))
+    assert run(client.live_lease("train")).job_exit_code == 1
+
+    for _ in range(2):
+        run(client.end_lease("train"))
+        run(client.release(GPU))
+    chassis.detach(GPU)
+    assert (run(client.leases()), chassis.violations) == ({}, [])
+
+
+def test_a_repeated_start_keeps_the_lease_unless_it_is_dead_or_another_is_asked_for(agent):
+    agent.start_lease("a", SERVING)
+    first = agent.lease("a")
+    agent.start_lease("a", SERVING)
+    assert agent.lease("a") is first
+
+    first.state = "dead"
+    agent.start_lease("a", SERVING)
+    second = agent.lease("a")
+    assert second.state == "ready"
+
+    agent.start_lease("a", TRAINING)
+    assert (second.state, agent.lease("a").request) == ("dead", TRAINING)
+
+
+@pytest.mark.parametrize("state", ["ready", "dead"])
+def test_a_leased_gpu_is_neither_released_nor_leased_again(run, client, agent, state):
+    run(client.start_lease("serve", SERVING))
+    agent.lease("serve").state = state  # The job of a dead node may still be running.
+
+    for refused in (client.release(GPU), client.start_lease("train", TRAINING)):
+        with pytest.raises(HostError, match=f"host-1: {GPU} is in lease serve"):
+            run(refused)
+
+
+def test_a_lease_that_fails_to_end_still_holds_its_gpu(agent):
+    agent.start_lease("train", TRAINING)
+    agent.lease("train").refusals_to_end = 1
+    with pytest.raises(HostError, match="survives SIGKILL"):
+        agent.end_lease("train")
+    with pytest.raises(HostError, match="is in lease train"):
+        agent.release(GPU)
+
+
+def test_no_lease_starts_on_another_hosts_gpu(run, client):
+    with pytest.raises(HostError, match="host-1"):
+        run(client.start_lease("train", LeaseRequest(purpose="training", gpus=[FOREIGN_GPU])))
+    assert run(client.leases()) == {}
+
+
+def test_a_job_needs_a_lease(run, client):
+    with pytest.raises(HostError, match="there is no lease train"):
+        run(client.start_job("train", JOB))
+
+
+def test_a_lease_name_must_be_fit_for_a_folder(run, client, agent):
+    with pytest.raises(HostError, match="answered 422"):
+        run(client.start_lease("%2E%2E", SERVING))
+    assert agent.leases() == []
+
+
+def test_an_agent_that_does_not_answer_is_named(run):
+    def refuse(request):
+        raise httpx.ConnectError("refused")
+
+    http = httpx.AsyncClient(transport=httpx.MockTransport(refuse))
+    with pytest.raises(HostError, match="the agent on host-1 does not answer"):
+        run(AgentClient(http, "host-1", "http://127.0.0.1").leases())
