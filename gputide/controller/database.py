@@ -37,6 +37,7 @@ def open_database(path: Path) -> sqlite3.Connection:
         database = sqlite3.connect(path, isolation_level=None, timeout=10, check_same_thread=False)
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
+            database.close()
             raise GputideError(
                 f"{path} has format {version}, but this gputide reads up to {FORMAT_VERSION}; "
                 "upgrade gputide"

@@ -31,7 +31,7 @@ class Prober:
         The gateway counts it. One that never arrives leaves the evidence thin, which is a no.
         """
         body: dict[str, Any] = {"recent_items": self._items}
-        with contextlib.suppress(httpx.HTTPError):
+        with contextlib.suppress(httpx.HTTPError, ValueError, KeyError):
             reply = await self._http.post(
                 f"{random.choice(self._gateway_urls)}/v1/recommend",
                 json=body,

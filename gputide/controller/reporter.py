@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
@@ -10,10 +10,13 @@ from gputide.controller import gate
 from gputide.controller.loop import Controller
 from gputide.controller.routing import Routing
 from gputide.controller.status import DecisionStatus, GpuStatus, Process, SloStatus, Status
+from gputide.controller.traffic import Traffic
 from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.errors import HostError
 from gputide.fabric.hardware.base import GpuReading
+from gputide.models.errors import ModelsError
 from gputide.models.registry import Registry
+from gputide.serving.control import GatewayState
 from gputide.site.plan import SitePlan
 from gputide.site.record import read_processes
 
@@ -45,16 +48,17 @@ class Reporter:
         plan, snapshot, decision = self._plan, self._controller.observe(), self._controller.decision
         fresh = self._clock() - snapshot.observed_at_s <= gate.STALE_AFTER_S
         gateways = self._routing.states if fresh else ()
-        version = gateways[0].model_version if gateways else self._registry.live_version()
-        window = snapshot.traffic.last(_SLO_WINDOW_S)
+        traffic = snapshot.traffic if fresh else Traffic()
+        version, synthetic = self._model(gateways)
+        window = traffic.last(_SLO_WINDOW_S)
         return Status(
             simulated=plan.simulated,
             gpus=self._gpus(),
             rankers=sum(gpu.capacity_rps > 0 for gpu in snapshot.gpus) if fresh else 0,
             model_version=version,
-            synthetic_model=bool(version and self._registry.info(version).synthetic),
-            requests_per_s=round(snapshot.traffic.last(gate.RATE_WINDOW_S).rps, 1),
-            capacity_rps=round(gate.capacity_without(snapshot, ()), 1),
+            synthetic_model=synthetic,
+            requests_per_s=round(traffic.last(gate.RATE_WINDOW_S).rps, 1),
+            capacity_rps=round(gate.capacity_without(snapshot, ()), 1) if fresh else 0,
             slo=SloStatus(
                 **plan.config.slo.model_dump(),
                 window_s=round(window.seconds, 1),
@@ -84,6 +88,14 @@ class Reporter:
             "What the serving GPUs and the gateways' CPUs can score.",
             value=status.capacity_rps,
         )
+
+    def _model(self, gateways: Sequence[GatewayState]) -> tuple[str | None, bool]:
+        """Its version, and whether it is synthetic. A damaged registry must not hide the rest."""
+        version = gateways[0].model_version if gateways else None
+        with contextlib.suppress(ModelsError):
+            version = version or self._registry.live_version()
+            return version, bool(version and self._registry.info(version).synthetic)
+        return version, False
 
     def _gpus(self) -> list[GpuStatus]:
         movers = {mover.gpu: mover for mover in self._controller.movers}

@@ -30,6 +30,8 @@ def queue_nightly_if_due(
     if schedule.nightly is None:
         return
     handled_until = journal.mark(_MARK)
+    if handled_until and handled_until > now + timedelta(days=1):
+        handled_until = None  # Left by a wrong clock; it would block every night until then.
     if handled_until and last_due(now, schedule.nightly, schedule.timezone) <= handled_until:
         return
     if handled_until and not any(job.command is None for job in jobs.unfinished()):

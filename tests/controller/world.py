@@ -45,9 +45,9 @@ class World:
         self.gateway = FakeGateway(self.clock, self._ranker_runs)
         self.gateway.rps = QUIET_RPS
         self.workspaces = EventlessWorkspaces(self.state, TrainingSettings(), simulated=True)
-        self._database = open_database(Path(":memory:"))
-        self.journal = Journal(self._database)
-        self.jobs = JobQueue(self._database, self.journal)
+        self.database = open_database(Path(":memory:"))
+        self.journal = Journal(self.database)
+        self.jobs = JobQueue(self.database, self.journal)
         self._wire = httpx.ASGITransport(create_app(self.chassis, move_s=1))
 
     def start_controller(self):
@@ -85,7 +85,7 @@ class World:
         self.kill_controller()
         self.loop.run_until_complete(self.loop.shutdown_asyncgens())
         self.loop.close()
-        self._database.close()
+        self.database.close()
 
     def run_for(self, seconds):
         self.loop.run_until_complete(asyncio.sleep(seconds))
