@@ -48,7 +48,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     # A byte of some other code page is most likely in a comment.
     text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     try:
-        return tomllib.loads("\n".join(text.splitlines()))
+        return tomllib.loads("\n".join(text.splitlines()) + "\n")
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f"{path} is not valid TOML: {error}. Write one `key = value` a line, "
