@@ -35,6 +35,7 @@ class RedisServer:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port: int = probe.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.patient_url = f"{self.url}?socket_timeout=30"  # so that a busy machine fails no test
         self._log = directory / "redis.log"
         self._command = [
             *("redis-server", "--bind", "127.0.0.1", "--port", str(self.port)),

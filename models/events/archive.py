@@ -30,7 +30,9 @@ def add_events(store: EventStore, events: pa.Table, items: Sequence[ItemChange] 
         file = import_file(store, number)
         pending = file.with_suffix(".pending")
         write_events(new, pending)
-        store.commit_import(number, tails_of(_changed_histories(known, new)), items)
+        tails = tails_of(_changed_histories(known, new))
+        del known  # it may be as large as the import
+        store.commit_import(number, tails, items)
         rename(pending, file)
         return int(new.num_rows)
 

@@ -8,7 +8,6 @@ from typing import ClassVar, NamedTuple, Self
 
 import msgspec
 
-from gputide.models.events.erasure import erase_user
 from gputide.models.events.event import Event, EventType, Seen
 from gputide.models.events.item import Item, ItemChange
 
@@ -21,7 +20,7 @@ _time_of = attrgetter("time_us")
 class Tail(NamedTuple):
     """A shopper's newest imported events, kept ready for serving."""
 
-    shopper_id: str
+    shopper_key: bytes  # the fingerprint of the shopper's id
     seen_json: bytes  # a list of Seen, oldest first
 
 
@@ -46,13 +45,14 @@ class EventStore(ABC):
         """
 
     def history(self, user_id: str | None, session_id: str | None, limit: int) -> list[Seen]:
-        """The shopper's newest events, oldest first. `limit` is at most TAIL_LENGTH.
+        """The shopper's newest events, oldest first: at most `limit`, and at most TAIL_LENGTH.
 
         For a known user, the session adds only its anonymous events: the rest are theirs already,
         or someone else's.
         """
         if limit <= 0 or (user_id is None and session_id is None):
             return []
+        limit = min(limit, TAIL_LENGTH)
         tails, live = self._tails_and_live_events(user_id, session_id, limit)
         history = [seen for tail in tails for seen in _decode_tail(tail)] + live
         history.sort(key=_time_of)
@@ -76,6 +76,8 @@ class EventStore(ABC):
 
     def erase(self, user_id: str) -> None:
         """Removes the user and their sessions everywhere. If it is interrupted, repeat it."""
+        from gputide.models.events.erasure import erase_user  # which loads Arrow
+
         erase_user(self, user_id)
 
     def durability_warning(self) -> str | None:

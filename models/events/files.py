@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
+
 from gputide.models.errors import StoreUnavailableError
 
 
@@ -51,7 +53,7 @@ def read_if_present(path: Path) -> str | None:
 def folder_errors(directory: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:  # the latter from a damaged file
+    except (OSError, ValueError, msgspec.DecodeError) as error:  # or a damaged file
         raise StoreUnavailableError(
             f"cannot use the event store in {directory}: {error}"
         ) from error

@@ -7,20 +7,19 @@ a crash the store's count says whether a pending file happened, and a `.parquet`
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gputide.models.errors import StoreUnavailableError
+from gputide.models.events.base import EventStore
 from gputide.models.events.files import folder_errors, remove_partial_files, rename
 from gputide.models.events.locks import file_lock
-
-if TYPE_CHECKING:
-    from gputide.models.events.base import EventStore
+from gputide.models.events.parquet import read_events
+from gputide.models.events.tails import tails_of
 
 _FOLDER = "imported"
 
 
 @contextmanager
-def committed_imports(store: "EventStore") -> Iterator[list[Path]]:
+def committed_imports(store: EventStore) -> Iterator[list[Path]]:
     """Their files, in the order stored, under the lock at which all users of Parquet take turns."""
     with folder_errors(store.directory), file_lock(store.directory / "archive.lock"):
         count = store.import_count()
@@ -33,16 +32,16 @@ def committed_imports(store: "EventStore") -> Iterator[list[Path]]:
                     f"the imported events in {file} are missing; restore the file from a backup. "
                     "All the hosts that use one Redis database must share this folder."
                 )
-        if count < len(files):
-            _rebuild_tails(store, files)
+        if count < len(files):  # the store is new to this folder, or has lost its data
+            store.commit_import(len(files), tails_of(read_events(files)), items=())
         yield files
 
 
-def import_file(store: "EventStore", number: int) -> Path:
+def import_file(store: EventStore, number: int) -> Path:
     return store.directory / _FOLDER / f"{number:06d}.parquet"
 
 
-def imported_files(store: "EventStore") -> list[Path]:
+def imported_files(store: EventStore) -> list[Path]:
     return sorted((store.directory / _FOLDER).glob("[0-9]" * 6 + ".parquet"))
 
 
@@ -53,11 +52,3 @@ def _settle_pending_files(folder: Path, committed: int) -> None:
             rename(file, file.with_suffix(".parquet"))
         else:
             file.unlink()
-
-
-def _rebuild_tails(store: "EventStore", files: list[Path]) -> None:
-    """For a store that is new to this folder, or has lost its data."""
-    from gputide.models.events.parquet import read_events
-    from gputide.models.events.tails import tails_of
-
-    store.commit_import(len(files), tails_of(read_events(files)), items=())

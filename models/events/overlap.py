@@ -1,25 +1,15 @@
 """What one table of events adds to another."""
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gputide.models.events.duck import scratch_database
+from gputide.models.events.schema import EVENT_SCHEMA
 
-_NEW_POSITIONS = """
-    WITH numbered AS (
-        SELECT *, row_number() OVER (
-            PARTITION BY user_id, item_id, timestamp, type, order_id ORDER BY position
-        ) AS copy
-        FROM events
-    ), counted AS (
-        SELECT *, count(*) AS copies FROM known GROUP BY ALL
-    )
-    SELECT position FROM numbered AS e LEFT JOIN counted AS k
-        ON e.user_id = k.user_id AND e.item_id = k.item_id AND e.timestamp = k.timestamp
-        AND e.type = k.type AND e.order_id IS NOT DISTINCT FROM k.order_id
-    WHERE copy > coalesce(copies, 0)
-    ORDER BY position
-"""
+# Shoppers are compared a share at a time, to bound the memory. Each share costs a scan of all.
+_ROWS_PER_SHARE = 500_000
+_MAX_SHARES = 32
 
 
 def without_known(events: pa.Table, known: pa.Table) -> pa.Table:
@@ -30,8 +20,36 @@ def without_known(events: pa.Table, known: pa.Table) -> pa.Table:
     """
     if events.num_rows == 0 or known.num_rows == 0:
         return events
-    positions = pa.array(np.arange(events.num_rows))
-    with scratch_database() as database:
-        database.register("events", events.append_column("position", positions))
-        database.register("known", known)
-        return events.take(database.execute(_NEW_POSITIONS).fetchnumpy()["position"])
+    both = pa.concat_tables(
+        table.select(EVENT_SCHEMA.names).cast(EVENT_SCHEMA) for table in (known, events)
+    )
+    shares = min(both.num_rows // _ROWS_PER_SHARE + 1, _MAX_SHARES)
+    share_of_row = (_codes(both["user_id"]) % shares).astype(np.uint8)
+    is_new = np.zeros(both.num_rows, bool)
+    for share in range(shares):
+        in_share = share_of_row == share
+        known_rows = int(np.count_nonzero(in_share[: known.num_rows]))
+        is_new[in_share] = _is_new(both.filter(in_share), known_rows)
+    is_new = is_new[known.num_rows :]
+    return events if is_new.all() else events.filter(is_new)
+
+
+def _is_new(rows: pa.Table, known_rows: int) -> npt.NDArray[np.bool_]:
+    """For each row, where the known ones come first."""
+    is_new = np.zeros(rows.num_rows, bool)
+    if rows.num_rows == 0:
+        return is_new
+    columns = np.stack([_codes(column) for column in rows.columns])
+    order = np.lexsort(columns)  # stable, so each run of equal rows begins with its known ones
+    starts_run = np.r_[True, np.diff(columns[:, order]).any(axis=0)]
+    run = np.cumsum(starts_run) - 1
+    place_in_run = np.arange(rows.num_rows) - np.flatnonzero(starts_run)[run]
+    known_in_run = np.bincount(run[order < known_rows], minlength=run[-1] + 1)[run]
+    is_new[order] = place_in_run >= 2 * known_in_run  # past the known ones and their repeats
+    return is_new
+
+
+def _codes(column: pa.ChunkedArray) -> npt.NDArray[np.int32]:
+    """Equal where the values are equal."""
+    encoded = pc.dictionary_encode(column, null_encoding="encode")
+    return np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])

@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 
 from gputide.models.errors import StoreUnavailableError
 from gputide.models.events.files import replacing
-from gputide.models.events.schema import EVENT_SCHEMA
+from gputide.models.events.schema import EVENT_SCHEMA, FORMAT_KEY
+from gputide.models.events.version import refuse_newer_format
 
 _BATCH_ROWS = 500_000
 
@@ -30,8 +31,12 @@ def read_events(paths: Sequence[Path], shoppers: pa.Array | None = None) -> pa.T
 
 def newest_time_us(path: Path, shoppers: Sequence[str]) -> int | None:
     """Of the shoppers' events in the file, if it has any."""
-    times = read_events([path], pa.array(shoppers))["timestamp"]
-    newest: int | None = pc.max(times.cast(pa.int64())).as_py()
+    wanted = pa.array(shoppers)
+    times = [
+        batch["timestamp"].filter(pc.is_in(batch["user_id"], wanted)).cast(pa.int64())
+        for batch in _batches(path, ["user_id", "timestamp"])
+    ]
+    newest: int | None = pc.max(pa.chunked_array(times, pa.int64())).as_py()
     return newest
 
 
@@ -57,11 +62,18 @@ def _write(parts: Iterable[pa.Table | pa.RecordBatch], path: Path) -> None:
         raise StoreUnavailableError(f"cannot write {path}: {error}") from error
 
 
-def _batches(path: Path) -> Iterator[pa.RecordBatch]:
+def _batches(path: Path, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            yield from file.iter_batches(_BATCH_ROWS)
+            _check_format(path, file.schema_arrow)
+            yield from file.iter_batches(_BATCH_ROWS, columns=columns)
     except (OSError, pa.ArrowInvalid) as error:
         raise StoreUnavailableError(
             f"cannot read the stored events in {path} ({error}); restore the file from a backup."
         ) from error
+
+
+def _check_format(path: Path, schema: pa.Schema) -> None:
+    refuse_newer_format(path, int((schema.metadata or {}).get(FORMAT_KEY, 0)))
+    if not schema.equals(EVENT_SCHEMA):
+        raise pa.ArrowInvalid("its columns are not those of stored events")

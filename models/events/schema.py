@@ -2,6 +2,10 @@
 
 import pyarrow as pa
 
+from gputide.models.events.version import FORMAT_VERSION
+
+FORMAT_KEY = b"gputide.format"
+
 EVENT_SCHEMA = pa.schema(
     [
         pa.field("user_id", pa.string(), nullable=False),
@@ -10,5 +14,5 @@ EVENT_SCHEMA = pa.schema(
         pa.field("type", pa.string(), nullable=False),
         pa.field("order_id", pa.string()),
     ],
-    metadata={"gputide.format": "1"},
+    metadata={FORMAT_KEY: str(FORMAT_VERSION)},
 )

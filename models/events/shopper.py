@@ -1,5 +1,7 @@
 """One id for a shopper, whether a user or an anonymous session."""
 
+from hashlib import blake2b
+
 _MARK = "\x1f"  # ASCII's unit separator, which the importer refuses in an id
 SESSION_PREFIX = f"{_MARK}session:"
 
@@ -11,6 +13,11 @@ def user_shopper(user_id: str) -> str:
 
 def session_shopper(session_id: str) -> str:
     return SESSION_PREFIX + session_id
+
+
+def fingerprint(shopper_id: str) -> bytes:
+    """Stands for the id wherever the id itself need not be read back."""
+    return blake2b(shopper_id.encode(), digest_size=16).digest()
 
 
 def shoppers_of(user_id: str | None, session_id: str | None) -> list[str]:

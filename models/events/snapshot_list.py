@@ -1,28 +1,42 @@
 """Where snapshots were written, so that an erasure reaches them. It needs the archive's lock."""
 
-import json
 from pathlib import Path
+
+import msgspec
 
 from gputide.models.events.files import read_if_present, remove_partial_files, replacing
 
 _FILE = "snapshots.json"
 
 
+class _Record(msgspec.Struct):
+    written_in: str  # the store's folder, by which a copy knows that it is one
+    paths: list[str]  # relative to the state folder if inside it, so that they move with it
+
+
 def remember_snapshot(directory: Path, snapshot: Path) -> None:
-    # Relative inside the state folder, so that the list holds when that is moved or copied.
-    state = directory.resolve().parent
-    names = {
+    directory = directory.resolve()
+    state = directory.parent
+    paths = {
         str(path.relative_to(state) if path.is_relative_to(state) else path)
         for path in [*existing_snapshots(directory), snapshot.resolve()]
     }
     with replacing(directory / _FILE) as file:
-        file.write(json.dumps(sorted(names)).encode())
+        file.write(msgspec.json.encode(_Record(str(directory), sorted(paths))))
 
 
 def existing_snapshots(directory: Path) -> list[Path]:
     """It also clears away the half-written ones, which hold events too."""
-    state = directory.resolve().parent
-    paths = [state / name for name in json.loads(read_if_present(directory / _FILE) or "[]")]
+    directory = directory.resolve()
+    text = read_if_present(directory / _FILE)
+    if text is None:
+        return []
+    record = msgspec.json.decode(text, type=_Record)
+    names = [Path(name) for name in record.paths]
+    original = Path(record.written_in, _FILE)
+    if original.exists() and not original.samefile(directory / _FILE):
+        names = [name for name in names if not name.is_absolute()]  # the rest are the original's
+    paths = [directory.parent / name for name in names]
     for path in paths:
         remove_partial_files(path.parent)
     return [path for path in paths if path.exists()]

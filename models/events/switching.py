@@ -6,7 +6,6 @@ from typing import cast
 
 from gputide.models.errors import BadDataError
 from gputide.models.events.base import EventStore
-from gputide.models.events.imports import committed_imports
 from gputide.models.events.item import ItemChange
 from gputide.models.events.redis.binding import Binding
 from gputide.models.events.redis.store import RedisStore
@@ -49,6 +48,8 @@ def _refuse_to_leave_data_behind(binding: Binding, new: RedisStore, url: str) ->
 
 
 def _carry_over(directory: Path, target: EventStore) -> None:
+    from gputide.models.events.imports import committed_imports  # which loads Arrow
+
     if database.is_in_use(directory):
         raise BadDataError(
             f"store.url is set, but another process is using the SQLite store in {directory}; "

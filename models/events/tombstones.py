@@ -1,11 +1,11 @@
-"""Who was erased, by hash, so that an old export cannot bring their history back."""
+"""Who was erased, by fingerprint, so that an old export cannot bring their history back."""
 
-import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
 
 from gputide.models.events.files import read_if_present, replacing
+from gputide.models.events.shopper import fingerprint
 
 
 class Tombstones:
@@ -34,4 +34,4 @@ class Tombstones:
 
 
 def _digest(shopper_id: str) -> str:
-    return hashlib.sha256(shopper_id.encode()).hexdigest()
+    return fingerprint(shopper_id).hex()

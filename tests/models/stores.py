@@ -1,9 +1,18 @@
-"""Fixtures that run a test against both kinds of store."""
+"""Fixtures that run a test against both kinds of store.
+
+A test module loads them with `pytest_plugins = ["tests.models.stores"]`. They may have been
+imported before that, hence PYTEST_DONT_REWRITE.
+"""
+
+import subprocess
+import sys
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from gputide.models.events.schema import EVENT_SCHEMA
+from gputide.models.events.snapshot import write_snapshot
 from gputide.models.events.store import open_store
 from tests.redis_server import RedisServer
 
@@ -23,8 +32,14 @@ def empty_redis(shared_redis):
 
 @pytest.fixture(params=["sqlite", "redis"])
 def store(request, tmp_path):
-    url = request.getfixturevalue("empty_redis").url if request.param == "redis" else None
-    with open_store(tmp_path / "events", url) as store:
+    url = request.getfixturevalue("empty_redis").patient_url if request.param == "redis" else None
+    with open_store(tmp_path / "state/events", url) as store:
+        yield store
+
+
+@pytest.fixture
+def sqlite_store(tmp_path):
+    with open_store(tmp_path / "state/events") as store:
         yield store
 
 
@@ -39,3 +54,28 @@ def views(*rows):
 
 def items_seen(store, user_id, session_id=None, limit=500):
     return [seen.item_id for seen in store.history(user_id, session_id, limit)]
+
+
+def snapshot_rows(store, name="data"):
+    """Takes a snapshot into the state folder, and returns its (shopper, item) rows."""
+    write_snapshot(store, store.directory.parent / name)
+    return rows_in(store.directory.parent / name)
+
+
+def rows_in(folder):
+    events = pq.read_table(folder / "events.parquet").to_pydict()
+    return list(zip(events["user_id"], events["item_id"], strict=True))
+
+
+_PRELUDE = """
+import os, pathlib, sys
+from gputide.models.events.event import Event
+from gputide.models.events.store import open_store
+store, *arguments = open_store(pathlib.Path(sys.argv[1])), *sys.argv[2:]
+"""
+
+
+def start_process(directory, script, *arguments):
+    """Runs Python that has the folder's `store` open, and `arguments` at hand."""
+    command = [sys.executable, "-c", _PRELUDE + script, directory, *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)

@@ -1,3 +1,4 @@
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -6,16 +7,11 @@ from gputide.models.events.event import Event
 from gputide.models.events.schema import EVENT_SCHEMA
 from gputide.models.events.shopper import session_shopper
 from gputide.models.events.snapshot import Snapshot, has_imported_events, write_snapshot
-from gputide.models.events.store import EventStore
-from tests.models.test_store_archive import views
+from tests.models.stores import views
+
+pytest_plugins = ["tests.models.stores"]
 
 FAKE = "synthetic-item-0001"
-
-
-@pytest.fixture
-def store(tmp_path):
-    with EventStore(tmp_path / "events") as store:
-        yield store
 
 
 def take(store, **options):
@@ -75,3 +71,10 @@ def test_live_events_do_not_count_as_imported(store):
     assert not has_imported_events(store)
     add_events(store, views(("ana", FAKE, 1)))
     assert has_imported_events(store)
+
+
+def test_a_purchase_that_was_sent_live_and_then_exported_counts_once(store):
+    store.append([Event(item, 1, "ana", type="purchase", order_id="o1") for item in ("mug", "tea")])
+    row = {"user_id": "ana", "item_id": "mug", "timestamp": 5, "type": "purchase", "order_id": "o1"}
+    add_events(store, pa.Table.from_pylist([row], EVENT_SCHEMA))
+    assert take(store)[1]["item_id"] == ["tea", "mug"]

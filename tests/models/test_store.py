@@ -1,108 +1,172 @@
-import sqlite3
-import subprocess
-import sys
+"""Live events, in either store."""
+
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
 from gputide.models.errors import StoreUnavailableError
-from gputide.models.events.event import Event
-from gputide.models.events.store import EventStore
+from gputide.models.events.archive import add_events
+from gputide.models.events.base import TAIL_LENGTH
+from gputide.models.events.event import Event, Seen
+from gputide.models.events.item import Item
+from tests.models.stores import items_seen, snapshot_rows, start_process, views
+
+pytest_plugins = ["tests.models.stores"]
+
+AWKWARD_IDS = [
+    "a",
+    "A",
+    "a:b",
+    "a\0",
+    "a\0b",
+    "*",
+    "[a]?",
+    "'\"\\/",
+    "🛒é",
+    " ",
+    "\n",
+    "07",
+    "null",
+]
 
 
-@pytest.fixture
-def store(tmp_path):
-    with EventStore(tmp_path / "events") as store:
-        yield store
+def test_history_is_the_newest_events_oldest_first(store):
+    store.append([Event(item, time, "ana") for item, time in [("c", 3), ("a", -1), ("b", 2)]])
+    assert items_seen(store, "ana") == ["a", "b", "c"]
+    assert items_seen(store, "ana", limit=2) == ["b", "c"]
+    assert items_seen(store, "ana", limit=0) == []
+    assert items_seen(store, "bo") == []
+    assert items_seen(store, None) == []
 
 
-def test_history_is_the_newest_items_oldest_first(store):
-    store.append([Event(item, time, "ana") for item, time in [("c", 3), ("a", 1), ("b", 2)]])
-    assert store.history("ana", None, 10) == ["a", "b", "c"]
-    assert store.history("ana", None, 2) == ["b", "c"]
-    assert store.history("ana", None, 0) == []
-    assert store.history("bo", None, 10) == []
-    assert store.history(None, None, 10) == []
+def test_history_has_the_type_the_order_and_the_time_to_the_microsecond(store):
+    now = 1_790_000_000_000_001
+    store.append([Event("mug", now + 1, "ana", type="purchase", order_id="o1")])
+    store.append([Event("tea", now, "ana")])
+    assert store.history("ana", None, 1) == [Seen("mug", now + 1, "purchase", "o1")]
 
 
 def test_ties_in_time_keep_the_order_of_arrival(store):
-    store.append([Event(item, 1, "ana") for item in "zbza"])
-    assert store.history("ana", None, 3) == ["b", "z", "a"]
+    items = [str(n * 7 % 600) for n in range(600)]
+    store.append([Event(item, 1, "ana") for item in items])
+    assert items_seen(store, "ana", limit=10_000) == items[-TAIL_LENGTH:]
 
 
 def test_a_repeated_event_id_counts_once(store):
-    event = Event("mug", 1, "ana", event_id="e1")
-    store.append([event, event])
-    store.append([event, Event("tea", 2, "ana", event_id="e2")])
-    assert store.history("ana", None, 10) == ["mug", "tea"]
+    mug, tea = Event("mug", 1, "ana", event_id="e1"), Event("tea", 2, "ana", event_id="e2")
+    assert store.append([mug, mug]) == [mug]
+    assert store.append([mug, tea]) == [tea]
+    assert store.append([]) == []
+    assert items_seen(store, "ana") == ["mug", "tea"]
 
 
 def test_users_and_sessions_are_separate_name_spaces(store):
     store.append([Event("mug", 1, user_id="7"), Event("tea", 2, session_id="7")])
-    assert store.history("7", None, 10) == ["mug"]
-    assert store.history(None, "7", 10) == ["tea"]
-    assert store.history("7", "7", 10) == ["mug", "tea"]
+    assert items_seen(store, "7") == ["mug"]
+    assert items_seen(store, None, "7") == ["tea"]
+    assert items_seen(store, "7", "7") == ["mug", "tea"]
 
 
 def test_a_login_gives_the_user_the_whole_session(store):
     store.append([Event("before", 1, session_id="s")])
     store.append([Event("login", 2, "ana", "s"), Event("after", 3, session_id="s")])
     for user_id, session_id in [("ana", None), ("ana", "s"), (None, "s")]:
-        assert store.history(user_id, session_id, 10) == ["before", "login", "after"]
+        assert items_seen(store, user_id, session_id) == ["before", "login", "after"]
 
 
 def test_two_users_of_one_browser_keep_their_own_events(store):
     store.append([Event("a1", 1, session_id="s"), Event("a2", 2, "ana", "s")])
     store.append([Event("b1", 3, "bo", "s"), Event("b2", 4, session_id="s")])
-    assert store.history("ana", "s", 10) == ["a1", "a2"]
-    assert store.history("bo", "s", 10) == ["b1", "b2"]
+    assert items_seen(store, "ana", "s") == ["a1", "a2"]
+    assert items_seen(store, "bo", "s") == ["b1", "b2"]
 
 
 def test_a_batch_that_fails_stores_nothing(store):
     with pytest.raises(StoreUnavailableError):
         store.append([Event("mug", 1, "ana"), Event("nobody's", 2)])
     store.append([Event("tea", 3, "ana")])
-    assert store.history("ana", None, 10) == ["tea"]
+    assert items_seen(store, "ana") == ["tea"]
 
 
-def test_opening_and_reading_do_not_wait_for_a_writer(store):
+def test_any_text_is_an_id(store):
+    add_events(store, views(*[(text, text, 1) for text in AWKWARD_IDS]))
+    store.append([Event(text, 2, session_id=text, request_id=text) for text in AWKWARD_IDS])
+    store.append([Event(text, 3, text, text, event_id=text) for text in AWKWARD_IDS])
+    store.update_items([{"item_id": text} for text in AWKWARD_IDS])
+    store.update_items([{"item_id": text, "title": text} for text in AWKWARD_IDS])
+
+    assert set(store.items_since(0)[1]) == {Item(text, title=text) for text in AWKWARD_IDS}
+    assert store.live_item_counts(0)[1] == dict.fromkeys(AWKWARD_IDS, 2)
+    assert [request for request, _ in store.attributed_events()] == AWKWARD_IDS
+    assert snapshot_rows(store) == [(text, text) for text in AWKWARD_IDS] * 3
+    erased = {"*", "a\0"}
+    for text in erased:
+        store.erase(text)
+    for text in AWKWARD_IDS:
+        assert items_seen(store, text) == ([] if text in erased else [text] * 3)
+
+
+def test_item_counts_go_on_from_a_cursor(store):
+    assert store.live_item_counts(0) == (0, {})
+    store.append([Event(item, 1, "ana") for item in ("mug", "mug", "tea")])
+    cursor, counts = store.live_item_counts(0)
+    assert counts == {"mug": 2, "tea": 1}
+    assert store.live_item_counts(cursor) == (cursor, {})
+
+    store.append([Event("mug", 2, session_id=str(n)) for n in range(2500)])
+    cursor, counts = store.live_item_counts(cursor)
+    assert counts == {"mug": 2500}
+    assert store.live_item_counts(cursor) == (cursor, {})
+
+
+def test_a_cursor_misses_nothing_after_an_erasure(store):
     store.append([Event("mug", 1, "ana")])
-    with closing(sqlite3.connect(store.directory / "events.sqlite")) as writer:
-        writer.execute("BEGIN EXCLUSIVE")
-        with EventStore(store.directory) as reader:
-            assert reader.history("ana", None, 10) == ["mug"]
+    cursor, _ = store.live_item_counts(0)
+    store.erase("ana")
+    store.append([Event("tea", 2, "bo")])
+    assert store.live_item_counts(cursor)[1] == {"tea": 1}
+
+
+def test_only_events_that_name_a_request_are_attributed(store):
+    click = Event("mug", 1, "ana", event_id="e1", request_id="r1")
+    store.append([click, click, Event("tea", 2, "ana")])
+    store.append([Event("mug", 3, session_id="s", type="purchase", request_id="r1")])
+    assert list(store.attributed_events()) == [("r1", "view"), ("r1", "purchase")]
 
 
 def test_another_thread_can_use_the_store(store):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(store.append, [Event("mug", 1, "ana")]).result()
-    assert store.history("ana", None, 10) == ["mug"]
+    assert items_seen(store, "ana") == ["mug"]
 
 
-def test_processes_share_a_new_store_and_their_events_survive_a_kill(tmp_path):
+def test_serving_loads_no_library_for_bulk_data(store):
     script = """
-import os, pathlib, sys
-from gputide.models.events.event import Event
-from gputide.models.events.store import EventStore
-assert not {"pyarrow", "duckdb", "numpy"} & set(sys.modules)
-EventStore(pathlib.Path(sys.argv[1])).append([Event(sys.argv[2], int(sys.argv[2]), "ana")])
-os.kill(os.getpid(), 9)
+store.append([Event("mug", 1, "ana")]), store.history("ana", None, 5), store.items_since(0)
+print(*{"pyarrow", "duckdb", "torch"} & set(sys.modules))
 """
-    writers = [subprocess.Popen([sys.executable, "-c", script, tmp_path, n]) for n in "1234"]
-    assert [writer.wait() for writer in writers] == [-9] * 4
-    with EventStore(tmp_path) as store:
-        assert store.history("ana", None, 10) == list("1234")
+    assert start_process(store.directory, script).communicate()[0] == "\n"
 
 
-def test_a_newer_format_is_refused(store):
-    with closing(sqlite3.connect(store.directory / "events.sqlite")) as connection:
-        connection.execute("PRAGMA user_version = 99")
-    with pytest.raises(StoreUnavailableError, match=r"format version 99.*upgrade gputide"):
-        EventStore(store.directory)
+def test_killed_writers_of_the_same_events_leave_each_acknowledged_one_once(store):
+    script = """
+for n in range(10**6):
+    is_new = store.append([Event(str(n), n, "ana", event_id=str(n))])
+    os.write(1, f"{n},{len(is_new)}\\n".encode())
+"""
+    writers = [start_process(store.directory, script) for _ in range(2)]
+    try:
+        lines = [writer.stdout.readline() for writer in writers for _ in range(30)]
+    finally:
+        for writer in writers:
+            writer.kill()
+    for writer in writers:
+        with writer:
+            lines += writer.stdout.readlines()
+    replies = [line.strip().split(",") for line in lines]
 
-
-def test_a_damaged_database_is_reported(tmp_path):
-    (tmp_path / "events.sqlite").write_text("not a database, but long enough to have a header")
-    with pytest.raises(StoreUnavailableError, match="cannot open the event store"):
-        EventStore(tmp_path)
+    counts = store.live_item_counts(0)[1]
+    assert {item for item, _ in replies} <= counts.keys()
+    assert set(counts.values()) == {1}
+    told_new = [item for item, is_new in replies if is_new == "1"]
+    assert len(told_new) == len(set(told_new))

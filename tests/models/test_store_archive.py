@@ -1,47 +1,61 @@
-import sqlite3
+"""Imported history, in either store."""
+
+import random
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from gputide.models.errors import StoreUnavailableError
-from gputide.models.events import archive
-from gputide.models.events.archive import add_events, imported_tables
-from gputide.models.events.event import Event
-from gputide.models.events.ledger import TAIL_LENGTH
+from gputide.models.events.archive import add_events
+from gputide.models.events.base import TAIL_LENGTH
+from gputide.models.events.event import Event, Seen
+from gputide.models.events.item import Item
+from gputide.models.events.overlap import without_known
 from gputide.models.events.schema import EVENT_SCHEMA
-from gputide.models.events.store import EventStore
+from gputide.models.events.store import open_store
+from tests.models.stores import items_seen, snapshot_rows, start_process, views
 
+pytest_plugins = ["tests.models.stores"]
 
-def views(*rows):
-    """A table of (user, item, time in microseconds) rows."""
-    records = [
-        {"user_id": user, "item_id": item, "timestamp": time, "type": "view"}
-        for user, item, time in rows
-    ]
-    return pa.Table.from_pylist(records, EVENT_SCHEMA)
+KILLED_IMPORT = """
+from gputide.models.events.archive import add_events
+from tests.models.stores import views
 
+def tails_then_death(tails):
+    yield from tails
+    os.kill(os.getpid(), 9)
 
-@pytest.fixture
-def store(tmp_path):
-    with EventStore(tmp_path / "events") as store:
-        yield store
+def commit_and_die(number, tails, items, commit=store.commit_import):
+    commit(number, tails if arguments == ["committed"] else tails_then_death(tails), items)
+    os.kill(os.getpid(), 9)
+
+store.commit_import = commit_and_die
+add_events(store, views(*[(str(n), "new", 2) for n in range(2500)]), [{"item_id": "new"}])
+"""
 
 
 def test_history_merges_imports_and_live_events_by_time(store):
     store.append([Event("live", 25, "ana"), Event("anonymous", 15, session_id="s")])
     add_events(store, views(("ana", "c", 30), ("bo", "x", 5), ("ana", "b", 20)))
     add_events(store, views(("ana", "a", 10)))
-    assert store.history("ana", "s", 10) == ["a", "anonymous", "b", "live", "c"]
-    assert store.history("ana", "s", 2) == ["live", "c"]
-    assert store.history("bo", None, 10) == ["x"]
+    assert items_seen(store, "ana", "s") == ["a", "anonymous", "b", "live", "c"]
+    assert items_seen(store, "ana", "s", limit=2) == ["live", "c"]
+    assert items_seen(store, "bo") == ["x"]
+
+
+def test_an_imported_purchase_keeps_its_type_and_order(store):
+    row = {"user_id": "ana", "item_id": "mug", "timestamp": 5, "type": "purchase", "order_id": "o1"}
+    add_events(store, pa.Table.from_pylist([row], EVENT_SCHEMA))
+    assert store.history("ana", None, 10) == [Seen("mug", 5, "purchase", "o1")]
 
 
 def test_the_tail_is_the_newest_rows_with_ties_in_their_order(store):
-    items = [f"item-{n * 7 % 300}" for n in range(300)]
+    items = [f"item-{n * 7 % 600}" for n in range(600)]
     add_events(store, views(*[("ana", item, 1) for item in items]))
-    assert store.history("ana", None, 1000) == items[-TAIL_LENGTH:]
+    assert items_seen(store, "ana") == items[-TAIL_LENGTH:]
 
 
 def test_an_overlapping_export_adds_only_what_is_new(store):
@@ -50,54 +64,83 @@ def test_an_overlapping_export_adds_only_what_is_new(store):
     assert add_events(store, march) == 0
     assert add_events(store, views()) == 0
     assert add_events(store, views(("ana", "b", 2), ("ana", "c", 3))) == 1
-    assert store.history("ana", None, 10) == ["a", "b", "c"]
+    assert items_seen(store, "ana") == ["a", "b", "c"]
 
 
-def test_equal_rows_are_separate_events(store):
-    view = ("ana", "mug", 1)
-    assert add_events(store, views(view, view)) == 2
-    assert add_events(store, views(view, view, view)) == 1
+def test_each_import_of_a_series_leaves_everyone_s_history_whole(store):
+    for day in range(4):
+        add_events(store, views(("regular", str(day), day), (f"passer-{day}", "mug", day)))
+    assert items_seen(store, "regular") == list("0123")
+    assert [items_seen(store, f"passer-{day}") for day in range(4)] == [["mug"]] * 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_as_many_equal_rows_are_dropped_as_are_known(seed):
+    choose = random.Random(seed).choice
+    values = [("ana", "bo"), ("mug", "tea"), (1, 2), ("view", "cart"), (None, "", "o1")]
+    rows, known = ([tuple(map(choose, values)) for _ in range(100)] for _ in range(2))
+    unmatched, expected = Counter(known), []
+    for row in rows:
+        unmatched[row] -= 1
+        if unmatched[row] < 0:
+            expected.append(row)
+
+    def table(rows):
+        whole = pa.table(list(zip(*rows, strict=True)), schema=EVENT_SCHEMA)
+        return pa.Table.from_batches(whole.to_batches(max_chunksize=7))
+
+    assert without_known(table(rows), table(known)).equals(table(expected))
+
+
+def test_items_change_even_if_no_event_is_new(store):
+    for price in (1.0, 2.0):
+        add_events(store, views(("ana", "mug", 1)), [{"item_id": "mug", "price": price}])
+        assert store.items_since(0)[1] == [Item("mug", price=price)]
 
 
 def test_concurrent_imports_store_each_event_once(store):
     def run(n):
-        with EventStore(store.directory) as own:
+        with open_store(store.directory) as own:
             return add_events(own, views(("ana", "shared", 0), ("ana", str(n), n)))
 
     with ThreadPoolExecutor(3) as pool:
         assert sum(pool.map(run, [1, 2, 3])) == 4
-    assert store.history("ana", None, 10) == ["shared", "1", "2", "3"]
+    assert items_seen(store, "ana") == ["shared", "1", "2", "3"]
 
 
-def test_an_import_that_dies_halfway_leaves_no_trace(store, monkeypatch):
-    add_events(store, views(("000", "old", 1)))
-    all_tails = archive.tails_of
+@pytest.mark.parametrize("moment", ["half written", "committed"])
+def test_a_killed_import_leaves_all_or_nothing(store, moment):
+    add_events(store, views(("0", "old", 1)))
+    with start_process(store.directory, KILLED_IMPORT, moment) as importer:
+        assert importer.wait() == -9
+    new = ["new"] if moment == "committed" else []
 
-    def die_after_the_first_transaction(events):
-        yield from all_tails(events)
-        store.append([Event("live", 3, "000")])  # the import doesn't hold the write lock
-        raise KeyboardInterrupt
+    def check_what_is_served():
+        assert items_seen(store, "0") == ["old", *new]
+        assert all(items_seen(store, str(n)) == new for n in range(1, 2500, 100))
+        assert [item.item_id for item in store.items_since(0)[1]] == new
 
-    with monkeypatch.context() as patch:
-        patch.setattr(archive, "tails_of", die_after_the_first_transaction)
-        with pytest.raises(KeyboardInterrupt):
-            add_events(store, views(*[(f"{n:03d}", "lost", 2) for n in range(2500)]))
-    assert store.history("000", None, 10) == ["old", "live"]
-
-    assert add_events(store, views(("bo", "new", 4))) == 1
-    assert store.history("000", None, 10) == ["old", "live"]
-    assert [table["item_id"].to_pylist() for table in imported_tables(store)] == [["old"], ["new"]]
+    check_what_is_served()
+    assert add_events(store, views(("bo", "next", 3))) == 1
+    check_what_is_served()
+    assert [item for _, item in snapshot_rows(store)] == ["old", *new * 2500, "next"]
 
 
-def test_replaced_tails_do_not_pile_up(store):
-    for time in range(4):
-        add_events(store, views(("ana", "mug", time)))
-    with closing(sqlite3.connect(store.directory / "events.sqlite")) as connection:
-        assert connection.execute("SELECT import_id FROM tails").fetchall() == [(3,), (4,)]
-
-
-def test_a_damaged_stored_file_is_named(store):
-    add_events(store, views(("ana", "mug", 1)))
-    (store.directory / "imported/000001.parquet").write_bytes(b"PAR1")
-    with pytest.raises(StoreUnavailableError, match=r"000001\.parquet"):
-        add_events(store, views(("ana", "tea", 2)))
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda file: file.write_bytes(b"PAR1"), "restore the file"),
+        (lambda file: file.unlink(), "are missing"),
+        (
+            lambda file: pq.write_table(
+                views().replace_schema_metadata({"gputide.format": "2"}), file
+            ),
+            "format version 2",
+        ),
+    ],
+)
+def test_an_unusable_stored_file_is_named(sqlite_store, damage, message):
+    add_events(sqlite_store, views(("ana", "mug", 1)))
+    damage(sqlite_store.directory / "imported/000001.parquet")
+    with pytest.raises(StoreUnavailableError, match=rf"000001\.parquet.*{message}"):
+        add_events(sqlite_store, views(("ana", "tea", 2)))

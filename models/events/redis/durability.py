@@ -1,8 +1,11 @@
-"""Whether a Redis server keeps what it acknowledges."""
+"""What a Redis server keeps on disk: all that it acknowledges, and nothing that was erased."""
+
+import time
 
 from gputide.models.events.redis.server import Server
 
 _FIX = "set appendonly yes and appendfsync always in its configuration."
+_REWRITE_WAIT_S = 2.0
 
 
 def durability_warning(server: Server) -> str | None:
@@ -13,6 +16,11 @@ def durability_warning(server: Server) -> str | None:
             f"{server.address} has appendfsync {fsync}, so a crash can lose the newest "
             f"acknowledged events; {_FIX}"
         )
+    if _setting(server, "no-appendfsync-on-rewrite") == "yes":
+        return (
+            f"{server.address} has no-appendfsync-on-rewrite yes, so a crash while it rewrites its "
+            "log can lose acknowledged events; set that to no in its configuration."
+        )
     policy = _setting(server, "maxmemory-policy") or ""
     if policy.startswith("allkeys") and _setting(server, "maxmemory") != "0":
         return (
@@ -20,6 +28,21 @@ def durability_warning(server: Server) -> str | None:
             "set maxmemory-policy noeviction in its configuration."
         )
     return None
+
+
+def start_log_rewrite(server: Server) -> None:
+    """Deleted data stays in the append-only log until that is rewritten."""
+    if b"aof_enabled:1" not in _persistence(server):
+        return  # a rewrite would make a log
+    # One that is under way began before the deletion, and Redis won't queue another behind it.
+    deadline = time.monotonic() + _REWRITE_WAIT_S
+    while b"aof_rewrite_in_progress:1" in _persistence(server) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    server.command_if_allowed("BGREWRITEAOF")
+
+
+def _persistence(server: Server) -> bytes:
+    return server.command_if_allowed("INFO", "persistence") or b""
 
 
 def _setting(server: Server, name: str) -> str | None:

@@ -58,7 +58,7 @@ end
 return new
 """
 
-# Arguments: a limit, then a sorted set's key and a shopper's id, once or twice.
+# Arguments: a limit, then a sorted set's key and a shopper's fingerprint, once or twice.
 # Returns a JSON list of live events in the order of arrival, then the tails.
 HISTORY = f"""{READ_TAIL_FUNCTION}
 local numbers, reply = {{}}, {{''}}

@@ -13,33 +13,36 @@ from redis.retry import Retry
 
 from gputide.models.errors import StoreUnavailableError
 from gputide.models.events.redis.url import address_of, without_password
+from gputide.models.events.version import refuse_newer_format
 
-_TIMEOUT_S = 1.0
+FORMAT_KEY = "gputide:format"
 
 Argument = str | bytes | int
 
 
 class Server:
-    """Connects on first use, and again after a failure."""
+    """Connects on first use, and again after a failure. The URL may override the time-out."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout_s: float) -> None:
         self.address = address_of(url)
         self._url = url
         self._client = redis.Redis.from_url(
             url,
             protocol=2,
-            socket_timeout=_TIMEOUT_S,
-            socket_connect_timeout=_TIMEOUT_S,
+            socket_timeout=timeout_s,
+            socket_connect_timeout=None,  # the same as socket_timeout
             retry=Retry(NoBackoff(), retries=0),
         )
+        self._client.response_callbacks.clear()  # replies stay as Redis sent them
+        self._format_is_checked = False
 
     def command(self, *words: Argument) -> Any:
-        with self._errors():
+        with self._checked():
             return self._send(*words)
 
     def command_if_allowed(self, *words: Argument) -> Any:
         """None if it is refused, as hosted services refuse administration."""
-        with self._errors():
+        with self._checked():
             try:
                 return self._send(*words)
             except redis.ResponseError:
@@ -47,7 +50,7 @@ class Server:
 
     def run(self, script: str, *arguments: Argument) -> Any:
         """Runs Lua atomically. Users' text may be an argument, never part of the script."""
-        with self._errors():
+        with self._checked():
             try:
                 return self._send("EVALSHA", _digest(script), 0, *arguments)
             except NoScriptError:
@@ -59,9 +62,15 @@ class Server:
     def _send(self, *words: Argument) -> Any:
         return self._client.execute_command(*words)  # type: ignore[no-untyped-call]
 
+    def _check_format(self) -> None:
+        refuse_newer_format(self.address, int(self._send("GET", FORMAT_KEY) or 0))
+        self._format_is_checked = True
+
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _checked(self) -> Iterator[None]:
         try:
+            if not self._format_is_checked:
+                self._check_format()
             yield
         except (redis.RedisError, OSError, UnicodeError) as error:
             cause = without_password(str(error), self._url)

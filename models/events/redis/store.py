@@ -10,27 +10,23 @@ from pathlib import Path
 
 import msgspec
 
-from gputide.models.errors import StoreUnavailableError
 from gputide.models.events.base import EventStore, Tail
 from gputide.models.events.event import Event, EventType, Seen
 from gputide.models.events.files import folder_errors
 from gputide.models.events.item import Item, ItemChange
 from gputide.models.events.redis import catalogue, live_scripts
 from gputide.models.events.redis.binding import Binding
-from gputide.models.events.redis.durability import durability_warning
-from gputide.models.events.redis.server import Server
+from gputide.models.events.redis.durability import durability_warning, start_log_rewrite
+from gputide.models.events.redis.server import FORMAT_KEY, Server
 from gputide.models.events.redis.tails import COMMIT_TAILS_FUNCTION, remove_tails, stage_tails
-from gputide.models.events.shopper import session_shopper, user_shopper
+from gputide.models.events.shopper import fingerprint, session_shopper, user_shopper
+from gputide.models.events.version import FORMAT_VERSION
 
-FORMAT_VERSION = 1
+# A shopper waits for a history. The rest may wait for the disk, or be large.
+_HISTORY_TIMEOUT_S = 0.1
+_TIMEOUT_S = 2.0
 
 _BATCH_EVENTS = 2000
-
-# Arguments: a fresh id and the format's version. Returns those that the database has.
-_CLAIM = """
-redis.call('MSETNX', 'gputide:id', ARGV[1], 'gputide:format', ARGV[2])
-return redis.call('MGET', 'gputide:id', 'gputide:format')
-"""
 
 _COMMIT_IMPORT = f"""{catalogue.COMMIT_ITEMS_FUNCTION}{COMMIT_TAILS_FUNCTION}
 commit_items(ARGV[2], ARGV[3])
@@ -48,7 +44,8 @@ class RedisStore(EventStore):
 
     def __init__(self, directory: Path, url: str) -> None:
         super().__init__(directory)
-        self._server = Server(url)
+        self._server = Server(url, _TIMEOUT_S)
+        self._history_server = Server(url, _HISTORY_TIMEOUT_S)
         self._is_claimed = False
 
     def append(self, events: Sequence[Event]) -> list[Event]:
@@ -86,6 +83,7 @@ class RedisStore(EventStore):
 
     def close(self) -> None:
         self._server.close()
+        self._history_server.close()
 
     def store_id(self) -> str | None:
         store_id: bytes | None = self._server.command("GET", "gputide:id")
@@ -119,19 +117,18 @@ class RedisStore(EventStore):
         remove_tails(self._server, shopper_ids)
         while self._server.run(live_scripts.FORGET, user_id, _BATCH_EVENTS):
             pass
-        # Redis's log has the removed data until it is rewritten.
-        self._server.command_if_allowed("BGREWRITEAOF")
+        start_log_rewrite(self._server)
 
     def _tails_and_live_events(
         self, user_id: str | None, session_id: str | None, limit: int
     ) -> tuple[list[bytes], list[Seen]]:
-        sources: list[str] = []
+        sources: list[str | bytes] = []
         if user_id is not None:
-            sources += [f"gputide:user:{user_id}", user_shopper(user_id)]
+            sources += [f"gputide:user:{user_id}", fingerprint(user_shopper(user_id))]
         if session_id is not None:
             kind = "session" if user_id is None else "unclaimed"
-            sources += [f"gputide:{kind}:{session_id}", session_shopper(session_id)]
-        live, *tails = self._server.run(live_scripts.HISTORY, limit, *sources)
+            sources += [f"gputide:{kind}:{session_id}", fingerprint(session_shopper(session_id))]
+        live, *tails = self._history_server.run(live_scripts.HISTORY, limit, *sources)
         return tails, [Seen(e.item_id, e.time_us, e.type, e.order_id) for e in _decode_events(live)]
 
     def _pages(self, after: int) -> Iterator[tuple[int, list[Event]]]:
@@ -152,13 +149,9 @@ class RedisStore(EventStore):
             yield
 
     def _claim(self) -> None:
-        store_id, version = self._server.run(_CLAIM, uuid.uuid4().hex, FORMAT_VERSION)
-        if int(version) > FORMAT_VERSION:
-            raise StoreUnavailableError(
-                f"{self._server.address} has format version {int(version)}, but this gputide "
-                f"writes version {FORMAT_VERSION}; upgrade gputide, or use another database."
-            )
-        Binding(self.directory).remember_store_id(store_id.decode())
+        self._server.command("MSETNX", "gputide:id", uuid.uuid4().hex, FORMAT_KEY, FORMAT_VERSION)
+        if store_id := self.store_id():
+            Binding(self.directory).remember_store_id(store_id)
         self._is_claimed = True
 
 

@@ -1,4 +1,4 @@
-"""The tails of imported history, in three hashes keyed by shopper.
+"""The tails of imported history, in three hashes keyed by the shopper's fingerprint.
 
 An import fills `tails:staged`, which nobody reads, and commits by renaming it to `tails:new`.
 That overrides `tails`, until the next import merges the two a batch at a time.
@@ -10,6 +10,7 @@ from itertools import chain
 from gputide.models.events.base import Tail
 from gputide.models.events.batches import batches
 from gputide.models.events.redis.server import Server
+from gputide.models.events.shopper import fingerprint
 
 _BATCH_TAILS = 500
 
@@ -49,7 +50,7 @@ def stage_tails(server: Server, tails: Iterable[Tail]) -> None:
 
 def remove_tails(server: Server, shopper_ids: Sequence[str]) -> None:
     for key in ("gputide:tails:staged", "gputide:tails", "gputide:tails:new"):
-        server.command("HDEL", key, *shopper_ids)
+        server.command("HDEL", key, *map(fingerprint, shopper_ids))
 
 
 def _merge_previous_import(server: Server) -> None:

@@ -1,9 +1,10 @@
 """A Redis URL, whose password must reach no message."""
 
+import re
 from urllib.parse import parse_qs, unquote, urlsplit
 
 _DEFAULT_PORT = 6379
-_OPTIONS = {"db", "username", "password"}
+_OPTIONS = {"db", "username", "password", "socket_timeout"}
 _TLS_OPTIONS = {"ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs"}
 
 
@@ -11,7 +12,9 @@ def check_url(url: str) -> None:
     if not _is_valid(url):
         raise ValueError(
             "must have the form redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], the same with "
-            "rediss:// for TLS, or unix:///PATH[?db=DB]; percent-encode a / ? or # in the password"
+            "rediss:// for TLS, or unix:///PATH[?db=DB]; percent-encode a / ? or # in the "
+            f"password. Its options are {', '.join(sorted(_OPTIONS))}, and for TLS "
+            f"{', '.join(sorted(_TLS_OPTIONS))}"
         )
 
 
@@ -46,9 +49,14 @@ def _is_valid(url: str) -> bool:
         parts.fragment
         or options.keys() - known
         or not all(map(str.isdecimal, options.get("db", [])))
+        or not all(map(_is_duration, options.get("socket_timeout", [])))
     ):
         return False
     if url.startswith("unix://"):
         return not parts.hostname and len(parts.path) > 1
     has_server = url.startswith(("redis://", "rediss://")) and bool(parts.hostname) and port != 0
     return has_server and (parts.path[1:] or "0").isdecimal()
+
+
+def _is_duration(seconds: str) -> bool:
+    return re.fullmatch(r"[0-9]{1,4}(\.[0-9]+)?", seconds) is not None and float(seconds) > 0

@@ -2,18 +2,21 @@
 
 import fcntl
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from gputide.models.errors import StoreUnavailableError
-
-FORMAT_VERSION = 1
+from gputide.models.events.version import FORMAT_VERSION, refuse_newer_format
 
 _FILE = "events.sqlite"
 _IN_USE_LOCK = "sqlite.lock"
-_WRITE_LOCK_WAIT_S = 5.0
+_LOCK_WAIT_S = 5.0
+# SQLite's own waiting slows to ten tries a second, which a busy writer starves. So it is kept
+# short, and repeated.
+_LOCK_TRY_MS = 1
 
 # The last two come from values that SQLite cannot hold.
 _FAILURES = (sqlite3.Error, OverflowError, UnicodeError)
@@ -24,19 +27,19 @@ BEGIN IMMEDIATE;
 CREATE TABLE live_events (
     id INTEGER PRIMARY KEY AUTOINCREMENT,  -- a cursor, so never reused after an erasure
     event_id TEXT UNIQUE,
-    user_id TEXT,
+    user_key BLOB,
     session_id TEXT,
     item_id TEXT NOT NULL,
     time_us INTEGER NOT NULL,
     type TEXT NOT NULL,
     order_id TEXT,
     request_id TEXT,
-    CHECK (user_id IS NOT NULL OR session_id IS NOT NULL)
+    CHECK (user_key IS NOT NULL OR session_id IS NOT NULL)
 );
 -- Each is in a history's order, so reading one costs the same however long it has grown.
-CREATE INDEX live_by_user ON live_events (user_id, time_us) WHERE user_id IS NOT NULL;
+CREATE INDEX live_by_user ON live_events (user_key, time_us) WHERE user_key IS NOT NULL;
 CREATE INDEX live_by_session ON live_events (session_id, time_us) WHERE session_id IS NOT NULL;
-CREATE INDEX live_unclaimed ON live_events (session_id, time_us) WHERE user_id IS NULL;
+CREATE INDEX live_unclaimed ON live_events (session_id, time_us) WHERE user_key IS NULL;
 CREATE INDEX live_attributed ON live_events (id, request_id, type) WHERE request_id IS NOT NULL;
 
 CREATE TABLE item_counts (item_id TEXT PRIMARY KEY, events INTEGER NOT NULL) WITHOUT ROWID;
@@ -48,15 +51,16 @@ CREATE TRIGGER uncount_event AFTER DELETE ON live_events BEGIN
     DELETE FROM item_counts WHERE item_id = old.item_id AND events = 0;
 END;
 
-CREATE TABLE logins (session_id TEXT PRIMARY KEY, user_id TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE users (user_key BLOB NOT NULL UNIQUE, user_id BLOB NOT NULL);
+CREATE TABLE logins (session_id TEXT PRIMARY KEY, user_key BLOB NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE imports (id INTEGER PRIMARY KEY);
 
 CREATE TABLE tails (
-    shopper_id TEXT NOT NULL,
+    shopper_key BLOB NOT NULL,
     import_id INTEGER NOT NULL,
     seen_json BLOB NOT NULL,
-    UNIQUE (shopper_id, import_id)
+    UNIQUE (shopper_key, import_id)
 );
 
 CREATE TABLE items (item_id TEXT PRIMARY KEY, revision INTEGER NOT NULL, fields TEXT NOT NULL);
@@ -81,7 +85,7 @@ class Database:
 
     def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
         try:
-            return self._connection.execute(query, parameters).fetchall()
+            return self._execute_in_turn(query, parameters).fetchall()
         except _FAILURES as error:
             raise self._unavailable("read", error) from error
 
@@ -90,20 +94,32 @@ class Database:
         """Holds the write lock; on leaving, all the changes are on disk, or none is."""
         try:
             with self._connection:
-                self._connection.execute("BEGIN IMMEDIATE")
+                self._execute_in_turn("BEGIN IMMEDIATE")
                 yield self._connection
         except _FAILURES as error:
             raise self._unavailable("write to", error) from error
 
     def purge_deleted(self) -> None:
         """Empties the write-ahead log, which keeps old copies of pages."""
-        [(busy, _, _)] = self.read("PRAGMA wal_checkpoint(TRUNCATE)")
-        if busy:
-            raise self._unavailable("purge", TimeoutError("another process is reading; try again"))
+        deadline = time.monotonic() + _LOCK_WAIT_S
+        while self.read("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:  # 1 for "busy"
+            if time.monotonic() > deadline:
+                raise self._unavailable("purge", TimeoutError("it is busy; try again"))
+            time.sleep(_LOCK_TRY_MS / 1000)
 
     def close(self) -> None:
         self._connection.close()
         self._in_use.close()
+
+    def _execute_in_turn(self, statement: str, parameters: Sequence[object] = ()) -> sqlite3.Cursor:
+        deadline = time.monotonic() + _LOCK_WAIT_S
+        while True:
+            try:
+                return self._connection.execute(statement, parameters)
+            except sqlite3.OperationalError as error:
+                is_busy = error.sqlite_errorname.startswith("SQLITE_BUSY")
+                if not is_busy or time.monotonic() > deadline:
+                    raise
 
     def _unavailable(self, action: str, cause: Exception) -> StoreUnavailableError:
         return StoreUnavailableError(
@@ -131,20 +147,17 @@ def delete(directory: Path) -> None:
 
 def _connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(
-        path, timeout=_WRITE_LOCK_WAIT_S, isolation_level=None, check_same_thread=False
+        path, timeout=_LOCK_WAIT_S, isolation_level=None, check_same_thread=False
     )
     try:
         (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise StoreUnavailableError(
-                f"{path} has format version {version}, but this gputide reads up to version "
-                f"{FORMAT_VERSION}; upgrade gputide, or use another state folder."
-            )
+        refuse_newer_format(path, version)
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA secure_delete = ON")
         if version == 0:
             connection.executescript(_CREATE_TABLES)
+        connection.execute(f"PRAGMA busy_timeout = {_LOCK_TRY_MS}")
     except BaseException:
         connection.close()
         raise

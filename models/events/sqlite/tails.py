@@ -9,13 +9,14 @@ from collections.abc import Iterable, Sequence
 
 from gputide.models.events.base import Tail
 from gputide.models.events.batches import batches
+from gputide.models.events.shopper import fingerprint
 from gputide.models.events.sqlite.database import Database
 
 _ROWS_PER_TRANSACTION = 2000
 
 _READ = """
     SELECT seen_json FROM tails
-    WHERE shopper_id = ? AND import_id <= (SELECT max(id) FROM imports)
+    WHERE shopper_key = ? AND import_id <= (SELECT max(id) FROM imports)
     ORDER BY import_id DESC LIMIT 1
 """
 
@@ -23,13 +24,14 @@ _READ = """
 _DEAD = """
     SELECT rowid FROM tails AS old WHERE import_id > ?1 OR EXISTS (
         SELECT 1 FROM tails
-        WHERE shopper_id = old.shopper_id AND import_id > old.import_id AND import_id <= ?1
+        WHERE shopper_key = old.shopper_key AND import_id > old.import_id AND import_id <= ?1
     )
 """
 
 
 def read_tails(database: Database, shopper_ids: Sequence[str]) -> list[bytes]:
-    return [tail for shopper_id in shopper_ids for (tail,) in database.read(_READ, (shopper_id,))]
+    keys = map(fingerprint, shopper_ids)
+    return [tail for key in keys for (tail,) in database.read(_READ, (key,))]
 
 
 def import_count(database: Database) -> int:
@@ -39,7 +41,7 @@ def import_count(database: Database) -> int:
 def stage_tails(database: Database, import_id: int, tails: Iterable[Tail]) -> None:
     dead = database.read(_DEAD, (import_count(database),))
     _write_politely(database, "DELETE FROM tails WHERE rowid = ?", dead)
-    rows = ((shopper_id, import_id, seen_json) for shopper_id, seen_json in tails)
+    rows = ((key, import_id, seen_json) for key, seen_json in tails)
     _write_politely(database, "INSERT INTO tails VALUES (?, ?, ?)", rows)
 
 

@@ -1,0 +1,26 @@
+"""The one place in the database where a user's id is spelled out.
+
+SQLite moves rows between pages as a table changes, and can leave a copy behind that no deletion
+reaches, even with `secure_delete`. So the other tables hold fingerprints, and this one's rows
+never move: they are only added at its end, and overwritten by values of the same size.
+"""
+
+import sqlite3
+
+from gputide.models.events.shopper import fingerprint
+
+_REMEMBER = """
+    INSERT INTO users VALUES (?, ?)
+    ON CONFLICT DO UPDATE SET user_id = excluded.user_id WHERE user_id != excluded.user_id
+"""
+
+
+def remember_user(sql: sqlite3.Connection, user_id: str) -> bytes:
+    """Returns the key by which the other tables know the user."""
+    key = fingerprint(user_id)
+    sql.execute(_REMEMBER, (key, user_id.encode()))
+    return key
+
+
+def blank_user(sql: sqlite3.Connection, key: bytes) -> None:
+    sql.execute("UPDATE users SET user_id = zeroblob(length(user_id)) WHERE user_key = ?", (key,))

@@ -1,0 +1,132 @@
+"""Erasing a shopper, in either store."""
+
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow.parquet as pq
+import pytest
+
+from gputide.models.errors import StoreUnavailableError
+from gputide.models.events.archive import add_events
+from gputide.models.events.event import Event
+from gputide.models.events.shopper import session_shopper
+from gputide.models.events.snapshot import write_snapshot
+from gputide.models.events.store import open_store
+from tests.models.stores import items_seen, rows_in, snapshot_rows, views
+
+pytest_plugins = ["tests.models.stores"]
+
+ANA = "ana@example.com"
+EXPORT = views((ANA, "mug", 1), (session_shopper("s"), "jug", 2), ("bo", "tea", 3))
+
+
+def test_erasure_reaches_everything_of_one_shopper_and_nothing_else(store):
+    add_events(store, EXPORT)
+    store.append([Event("pot", 4, session_id="s"), Event("cup", 6, "bo")])
+    snapshot_rows(store, "before-the-login")
+    store.append([Event("pan", 5, ANA, "s", request_id="r1")])
+    snapshot_rows(store, "after-the-login")
+
+    store.erase(ANA)
+
+    assert items_seen(store, ANA, "s") == items_seen(store, None, "s") == []
+    assert items_seen(store, "bo") == ["tea", "cup"]
+    assert store.live_item_counts(0)[1] == {"cup": 1}
+    assert list(store.attributed_events()) == []
+    state, others = store.directory.parent, [("bo", "tea"), ("bo", "cup")]
+    assert rows_in(state / "before-the-login") == rows_in(state / "after-the-login") == others
+    assert snapshot_rows(store) == others
+    assert pq.read_table(store.directory / "imported")["user_id"].to_pylist() == ["bo"]
+
+
+def test_an_erased_user_s_browser_is_anonymous_again(store):
+    store.append([Event("mug", 1, ANA, "s")])
+    store.erase(ANA)
+    store.append([Event("tea", 2, session_id="s")])
+    assert snapshot_rows(store) == [(session_shopper("s"), "tea")]
+
+
+def test_the_next_user_of_the_browser_stays_logged_in(store):
+    store.append([Event("mug", 1, ANA, "s"), Event("tea", 2, "bo", "s")])
+    store.erase(ANA)
+    store.append([Event("pot", 3, session_id="s")])
+    assert items_seen(store, "bo") == ["tea", "pot"]
+
+
+def test_an_old_export_does_not_bring_the_shopper_back(store):
+    far_ahead = 2 * time.time_ns() // 1000
+    add_events(store, views((ANA, "wrong-clock", far_ahead)))
+    store.append([Event("pan", 5, ANA, "s")])
+    store.erase(ANA)
+    store.erase(ANA)
+    assert add_events(store, EXPORT) == 1
+    assert add_events(store, views((ANA, "wrong-clock", far_ahead))) == 0
+    assert snapshot_rows(store) == [("bo", "tea")]
+
+
+def test_an_erased_shopper_can_start_afresh(store):
+    store.append([Event("old", 1, ANA)])
+    store.erase(ANA)
+    store.append([Event("live", 2, ANA)])
+    add_events(store, views((ANA, "exported", time.time_ns() // 1000 + 1)))
+    assert snapshot_rows(store) == [(ANA, "live"), (ANA, "exported")]
+
+
+def test_erasure_is_safe_beside_appends_imports_and_snapshots(store):
+    add_events(store, EXPORT)
+    jobs = [
+        lambda own, n: own.append([Event("live", n, "cy")]),
+        lambda own, n: add_events(own, views((ANA, "mug", n), ("cy", "imported", n))),
+        lambda own, n: snapshot_rows(own, f"job-{n}"),
+        lambda own, n: own.erase(ANA if n == 2 else "nobody"),
+    ]
+
+    def repeat(job):
+        with open_store(store.directory) as own:
+            for n in range(4):
+                job(own, n)
+
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        list(pool.map(repeat, jobs))
+    assert items_seen(store, ANA) == []
+    assert items_seen(store, "cy") == ["imported", "live"] * 4
+    files = store.directory.parent.rglob("*.parquet")
+    assert ANA not in {
+        user for file in files for user in pq.read_table(file)["user_id"].to_pylist()
+    }
+
+
+@pytest.fixture
+def state_with_snapshots(tmp_path):
+    """One is inside the state folder, and one outside."""
+    with open_store(tmp_path / "state/events") as store:
+        add_events(store, views((ANA, "mug", 1)))
+        write_snapshot(store, tmp_path / "state/job")
+        write_snapshot(store, tmp_path / "outside")
+    return tmp_path / "state"
+
+
+def test_erasure_in_a_copied_folder_leaves_the_original_alone(state_with_snapshots, tmp_path):
+    shutil.copytree(state_with_snapshots, tmp_path / "copy")
+    with open_store(tmp_path / "copy/events") as store:
+        store.erase(ANA)
+    assert rows_in(tmp_path / "copy/job") == []
+    assert rows_in(tmp_path / "state/job") == rows_in(tmp_path / "outside") == [(ANA, "mug")]
+
+
+def test_erasure_in_a_moved_folder_finds_the_snapshots(state_with_snapshots, tmp_path):
+    state_with_snapshots.rename(tmp_path / "moved")
+    with open_store(tmp_path / "moved/events") as store:
+        store.erase(ANA)
+    assert rows_in(tmp_path / "moved/job") == rows_in(tmp_path / "outside") == []
+
+
+def test_a_damaged_snapshot_stops_an_erasure_until_it_is_deleted(state_with_snapshots, tmp_path):
+    (tmp_path / "state/job/events.parquet").write_text("a job wrote over it")
+    with open_store(state_with_snapshots / "events") as store:
+        with pytest.raises(StoreUnavailableError, match=r"job/events\.parquet.*delete the file"):
+            store.erase(ANA)
+        shutil.rmtree(tmp_path / "state/job")
+        store.erase(ANA)
+        assert items_seen(store, ANA) == rows_in(tmp_path / "outside") == []

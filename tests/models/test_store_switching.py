@@ -1,0 +1,77 @@
+"""Pointing a folder at Redis."""
+
+import shutil
+
+import pytest
+
+from gputide.models.errors import BadDataError, StoreUnavailableError
+from gputide.models.events.archive import add_events
+from gputide.models.events.event import Event
+from gputide.models.events.store import open_store
+from tests.models.stores import items_seen, snapshot_rows, views
+from tests.redis_server import RedisServer
+
+pytest_plugins = ["tests.models.stores"]
+
+CLICK = Event("pan", 5, "ana", "s", event_id="e1", request_id="r1")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with open_store(tmp_path / "events") as store:
+        add_events(store, views(("ana", "mug", 1)), [{"item_id": "mug", "categories": ("cups",)}])
+        add_events(store, views(("bo", "tea", 2)), [{"item_id": "tea", "available": False}])
+        store.append([Event("pot", 3, session_id="s")] * 2 + [Event("jug", 4, session_id="t")])
+        store.append([CLICK])
+    return tmp_path / "events"
+
+
+def contents(directory, url=None):
+    with open_store(directory, url) as store:
+        return (
+            [store.history(*shopper, 10) for shopper in [("ana", "s"), ("bo", None), (None, "t")]],
+            set(store.items_since(0)[1]),
+            store.live_item_counts(0)[1],
+            list(store.attributed_events()),
+            snapshot_rows(store),
+        )
+
+
+def test_the_switch_loses_nothing_and_is_remembered(folder, empty_redis):
+    before = contents(folder)
+    assert contents(folder, empty_redis.patient_url) == before
+    assert not list(folder.glob("events.sqlite*"))
+    with open_store(folder) as store:
+        assert store.remote
+        assert store.append([CLICK]) == []
+        store.append([Event("still-logged-in", 6, session_id="s")])
+        assert items_seen(store, "ana")[-1] == "still-logged-in"
+
+
+def test_a_repeated_switch_copies_nothing_twice(folder, empty_redis, tmp_path):
+    before = contents(folder)
+    shutil.copytree(folder, tmp_path / "interrupted")
+    open_store(folder, empty_redis.patient_url).close()
+    assert contents(tmp_path / "interrupted", empty_redis.patient_url) == before
+
+
+def test_a_switch_to_a_server_that_is_down_changes_nothing(folder, tmp_path):
+    before = contents(folder)
+    with pytest.raises(StoreUnavailableError):
+        open_store(folder, RedisServer(tmp_path / "never-started").url)
+    assert contents(folder) == before
+
+
+def test_a_store_in_use_is_not_moved(folder, empty_redis):
+    with open_store(folder), pytest.raises(BadDataError, match="stop the site"):
+        open_store(folder, empty_redis.patient_url)
+
+
+def test_another_database_is_refused_until_the_data_is_there(folder, empty_redis):
+    before = contents(folder, empty_redis.patient_url)
+    other = empty_redis.patient_url.replace("/0?", "/1?")
+    with pytest.raises(BadDataError, match="copy that server's data"):
+        open_store(folder, other)
+    with empty_redis.client() as client:
+        client.swapdb(0, 1)
+    assert contents(folder, other) == before
