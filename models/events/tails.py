@@ -12,14 +12,17 @@ from gputide.models.events.base import TAIL_LENGTH, Tail
 from gputide.models.events.shopper import fingerprint
 
 # Only this many shoppers' events are Python objects at a time.
-_SHOPPERS_AT_A_TIME = 1000
+_SHOPPERS_AT_A_TIME = 500
+
+Numbers = npt.NDArray[np.int64]
 
 
 def tails_of(events: pa.Table) -> Iterator[Tail]:
     """Sorted by key, which SQLite inserts fastest. Ties in time keep their order."""
-    keys, shopper_of_row = _keys_and_places(events["user_id"])
+    if events.num_rows == 0:
+        return
+    keys, rows, bounds = _group_by_shopper(events["user_id"])
     times_us = events["timestamp"].cast(pa.int64()).combine_chunks()
-    rows_by_shopper = _newest_rows(shopper_of_row, times_us.to_numpy())
     # In Seen's order, and each in one piece: taking rows from many pieces would join them anew.
     columns = [
         events["item_id"].combine_chunks(),
@@ -29,30 +32,34 @@ def tails_of(events: pa.Table) -> Iterator[Tail]:
     ]
     for first in range(0, len(keys), _SHOPPERS_AT_A_TIME):
         some_keys = keys.slice(first, _SHOPPERS_AT_A_TIME).to_pylist()
-        groups = [next(rows_by_shopper) for _ in some_keys]
-        rows = pa.array(np.concatenate(groups))
-        values = (column.take(rows).to_numpy(zero_copy_only=False).tolist() for column in columns)
+        some_bounds = bounds[first : first + _SHOPPERS_AT_A_TIME + 1]
+        newest = _newest_rows(rows, some_bounds, times_us.to_numpy())
+        values = (column.take(newest).to_numpy(zero_copy_only=False).tolist() for column in columns)
         seen = list(zip(*values, strict=True))
+        lengths = np.minimum(np.diff(some_bounds), TAIL_LENGTH).tolist()
         start = 0
-        for key, group in zip(some_keys, groups, strict=True):
-            yield Tail(key, msgspec.json.encode(seen[start : start + len(group)]))
-            start += len(group)
+        for key, length in zip(some_keys, lengths, strict=True):
+            yield Tail(key, msgspec.json.encode(seen[start : start + length]))
+            start += length
 
 
-def _keys_and_places(shopper_ids: pa.ChunkedArray) -> tuple[pa.Array, npt.NDArray[np.int32]]:
-    """The shoppers' keys in order, and each row's place among them."""
-    shoppers = pc.unique(shopper_ids)
-    keys = pa.array(map(fingerprint, shoppers.to_numpy(zero_copy_only=False)), pa.binary())
-    order = pc.sort_indices(keys)
-    return keys.take(order), pc.index_in(shopper_ids, shoppers.take(order)).to_numpy()
+def _group_by_shopper(shopper_ids: pa.ChunkedArray) -> tuple[pa.Array, Numbers, Numbers]:
+    """The shoppers' keys in order, their rows in that order, and the bounds of each one's rows."""
+    encoded = pc.dictionary_encode(shopper_ids).combine_chunks()
+    shoppers = encoded.dictionary.to_numpy(zero_copy_only=False)
+    keys = pa.array(map(fingerprint, shoppers), pa.binary())
+    order = pc.sort_indices(keys).to_numpy()
+    place_of_row = np.argsort(order)[encoded.indices.to_numpy()]
+    bounds = np.r_[0, np.cumsum(np.bincount(place_of_row))]
+    # Place and row in one number: sorting values is several times faster than a stable argsort.
+    rows = place_of_row * len(place_of_row) + np.arange(len(place_of_row))
+    rows.sort()
+    return keys.take(order), rows % len(rows), bounds
 
 
-def _newest_rows(
-    shopper_of_row: npt.NDArray[np.int32], times_us: npt.NDArray[np.int64]
-) -> Iterator[npt.NDArray[np.intp]]:
-    """For each shopper in turn, the rows of their tail."""
-    rows = np.lexsort((times_us, shopper_of_row))
-    start = 0
-    for end in np.cumsum(np.bincount(shopper_of_row)).tolist():
-        yield rows[max(start, end - TAIL_LENGTH) : end]
-        start = end
+def _newest_rows(rows: Numbers, bounds: Numbers, times_us: Numbers) -> Numbers:
+    """The rows of the tail of each shopper within `bounds`, in turn."""
+    rows = rows[bounds[0] : bounds[-1]]
+    end_of_shopper = np.repeat(bounds[1:] - bounds[0], np.diff(bounds))
+    by_time = rows[np.lexsort((times_us[rows], end_of_shopper))]
+    return by_time[end_of_shopper - np.arange(len(rows)) <= TAIL_LENGTH]

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -58,6 +59,15 @@ def test_the_tail_is_the_newest_rows_with_ties_in_their_order(store):
     assert items_seen(store, "ana") == items[-TAIL_LENGTH:]
 
 
+def test_an_unsorted_export_gives_each_of_many_shoppers_their_own_tail(store):
+    lengths = {str(n): 510 if n % 500 == 0 else 1 + n % 3 for n in range(1100)}
+    rows = [(user, f"{user}/{t}", t) for user, length in lengths.items() for t in range(length)]
+    random.Random(0).shuffle(rows)
+    add_events(store, pa.concat_tables([views(*rows[:999]), views(), views(*rows[999:])]))
+    for user, length in lengths.items():
+        assert items_seen(store, user) == [f"{user}/{t}" for t in range(length)][-TAIL_LENGTH:]
+
+
 def test_an_overlapping_export_adds_only_what_is_new(store):
     march = views(("ana", "a", 1), ("ana", "b", 2))
     assert add_events(store, march) == 2
@@ -90,6 +100,12 @@ def test_as_many_equal_rows_are_dropped_as_are_known(seed):
         return pa.Table.from_batches(whole.to_batches(max_chunksize=7))
 
     assert without_known(table(rows), table(known)).equals(table(expected))
+
+
+def test_large_tables_are_compared_in_shares_with_the_same_result():
+    shoppers = views(*[(str(n), "mug", 1) for n in range(1000)])
+    events = shoppers.take(np.arange(300_000) % 1000)
+    assert without_known(events, events.slice(2000)).equals(events.slice(298_000))
 
 
 def test_items_change_even_if_no_event_is_new(store):

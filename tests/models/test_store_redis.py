@@ -1,7 +1,9 @@
 """What is particular to Redis: outages, its settings and its log."""
 
+import tempfile
 import time
 import traceback
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -206,3 +208,14 @@ def test_a_newer_format_is_refused(empty_redis, tmp_path):
         assert_every_call_fails(store)
         with pytest.raises(StoreUnavailableError, match=r"format version 2.*upgrade gputide"):
             store.history("ana", None, 10)
+
+
+def test_a_unix_socket_serves_as_well():
+    with tempfile.TemporaryDirectory() as folder:  # pytest's paths can be too long for a socket
+        socket = Path(folder, "socket")
+        with (
+            RedisServer(Path(folder), "--unixsocket", str(socket)),
+            open_store(Path(folder, "events"), f"unix://{socket}?db=2&socket_timeout=30") as store,
+        ):
+            store.append([Event("mug", 1, "ana")])
+            assert items_seen(store, "ana") == ["mug"]
