@@ -16,14 +16,25 @@ from starlette.exceptions import HTTPException
 from gputide.controller.jobs import Job, JobQueue, Submission, UnknownJobError
 from gputide.controller.journal import Entry, Journal
 from gputide.controller.loop import Controller
+from gputide.controller.model_desk import ModelDesk
+from gputide.controller.model_routes import model_routes
 from gputide.controller.reporter import Reporter
 from gputide.controller.status import Status
 from gputide.controller.workspace import MAX_UPLOAD_BYTES, log_path, read_log, upload_path
-from gputide.errors import UsageError
+from gputide.errors import GputideError, UsageError
 from gputide.fabric.auth import RequireToken
+from gputide.models.errors import ModelsError
 from gputide.state import StateFolder
 
-_CODES = {404: "not_found", 405: "method_not_allowed", 413: "body_too_large"}
+_CODES = {
+    404: "not_found",
+    405: "method_not_allowed",
+    409: "conflict",
+    413: "body_too_large",
+    500: "internal",
+}
+# The first that fits.
+_STATUSES = ((UnknownJobError, 404), (UsageError, 400), (GputideError, 409), (ModelsError, 409))
 _LARGEST_INTEGER = 2**63 - 1
 
 
@@ -37,7 +48,7 @@ def create_app(
 ) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.add_middleware(RequireToken, token=token)
-    for kind in (HTTPException, RequestValidationError, UsageError):
+    for kind in (HTTPException, RequestValidationError, GputideError, ModelsError, Exception):
         app.add_exception_handler(kind, _error_reply)
 
     @app.get("/metrics")
@@ -62,6 +73,7 @@ def create_app(
         return {"upload": name}
 
     app.include_router(_job_routes(controller, jobs, state), prefix="/api/v1/jobs")
+    app.include_router(model_routes(ModelDesk(state), journal), prefix="/api/v1/models")
     return app
 
 
@@ -130,10 +142,12 @@ async def _store(chunks: AsyncIterator[bytes], path: Path) -> None:
 
 
 async def _error_reply(_: Request, error: Exception) -> JSONResponse:
-    status, message, headers = 404 if isinstance(error, UnknownJobError) else 400, str(error), None
+    status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
+    message, headers = str(error), None
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, RequestValidationError):
+        status = 400
         message = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
     body = {"error": {"code": _CODES.get(status, "invalid_request"), "message": message}}
     return JSONResponse(body, status, headers)

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 LEASE = "train"
 _JOIN_TIMEOUT_S = 180
+# A host that is busy training may miss a call or two, which must not cost the job its work.
+_AGENT_SILENCE_S = 20
 
 
 @dataclass(frozen=True)
@@ -127,9 +129,19 @@ class Loan:
             host.jobs.finish(job.id, "succeeded", reason, exit_code=code, result=result)
 
     async def _lease(self) -> LeaseStatus:
-        if lease := await self._host.agent.live_lease(LEASE):
-            return lease
-        raise HostError(f"the training lease died; see logs/lease-{LEASE}.log")
+        host = self._host
+        give_up_at_s = host.clock() + _AGENT_SILENCE_S
+        while True:
+            try:
+                lease = await host.agent.live_lease(LEASE)
+            except HostError:
+                if host.clock() >= min(give_up_at_s, self._kill_at_s):
+                    raise
+                await asyncio.sleep(host.poll_s)
+            else:
+                if lease is None:
+                    raise HostError(f"the training lease died; see logs/lease-{LEASE}.log")
+                return lease
 
     async def _wait(self) -> bool:
         await asyncio.sleep(self._host.poll_s)

@@ -107,7 +107,8 @@ class AdminClient:
                 f"{self._http.base_url} refused the token; GPUTIDE_TOKEN, if set, must hold "
                 "that site's admin.token"
             )
-        raise (GputideError if reply.status_code == httpx.codes.CONFLICT else UsageError)(message)
+        failed = reply.is_server_error or reply.status_code == httpx.codes.CONFLICT
+        raise GputideError(message) if failed else UsageError(message)
 
 
 def _job_path(job_id: str) -> str:

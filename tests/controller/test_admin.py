@@ -59,7 +59,7 @@ def test_every_route_needs_the_token(world, app):
     assert not world.state.uploads.exists()
 
     admitted = world.loop.run_until_complete(statuses_of_every_route(app))
-    assert set(admitted.values()) == {200, 201, 400, 404}
+    assert set(admitted.values()) == {200, 201, 400, 404, 409}
 
 
 @pytest.mark.parametrize(

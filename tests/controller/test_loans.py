@@ -115,6 +115,18 @@ def test_a_job_whose_lease_dies_runs_again(world):
     assert world.jobs.get(job).attempts == 2
 
 
+@pytest.mark.parametrize(("silence_s", "attempts"), [(5, 1), (40, 2)])
+def test_only_a_long_silence_of_the_agent_ends_a_loan(world, silence_s, attempts):
+    job = world.submit()
+    world.run_until_job_runs(job)
+    world.hosts["host-2"].down = True
+    world.run_for(silence_s)
+    world.hosts["host-2"].down = False
+    world.run_until_job_runs(job)
+
+    assert world.jobs.get(job).attempts == attempts
+
+
 @pytest.mark.parametrize("error", [GputideError("the disk is full"), KeyError("the disk is full")])
 def test_a_job_whose_folder_cannot_be_made_fails_and_the_controller_lives(world, error):
     world.workspaces.error = error

@@ -1,0 +1,58 @@
+import contextlib
+import shutil
+
+import pytest
+
+from gputide.models.events.archive import add_events
+from gputide.models.events.store import open_store
+from gputide.models.registry import Registry
+from gputide.models.settings import TrainingSettings
+from gputide.retraining.local import train_locally
+from gputide.state import StateFolder
+from tests.serving.shop import RunningGateway, gateway_spec, shop_events
+
+
+@pytest.fixture(scope="session")
+def trained_shop(tmp_path_factory):
+    """A state folder with the shop's events and two models, of which v1 is live."""
+    state = StateFolder(tmp_path_factory.mktemp("trained"))
+    with open_store(state.events) as store:
+        add_events(store, shop_events())
+    train_locally(state, TrainingSettings(max_steps=30))
+    train_locally(state, TrainingSettings(max_steps=1, seed=1))
+    if Registry(state.models).live_version() != "v1":
+        Registry(state.models).rollback()
+    return state.root
+
+
+@pytest.fixture
+def shop_folder(trained_shop, tmp_path):
+    return shutil.copytree(trained_shop, tmp_path / "state")
+
+
+@pytest.fixture
+def start_gateway(shop_folder):
+    with contextlib.ExitStack() as running:
+
+        def start(store_url=None, **options):
+            open_store(shop_folder / "events", store_url).close()
+            return running.enter_context(RunningGateway(gateway_spec(shop_folder, **options)))
+
+        yield start
+
+
+@pytest.fixture
+def gateway(start_gateway):
+    return start_gateway()
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_url(request):
+    return request.getfixturevalue("empty_redis").url if request.param == "redis" else None
+
+
+@pytest.fixture(params=["gpu", "cpu", "popular"])
+def source(request, gateway):
+    """Runs a test three times, with `gateway` answering from each source."""
+    gateway.answer_from(request.param)
+    return request.param

@@ -1,0 +1,68 @@
+"""API keys and CORS."""
+
+import pytest
+
+from gputide.serving.api.access import Keys
+from gputide.serving.api.contract import OPERATIONS
+from gputide.serving.errors import KeyFileError
+from gputide.serving.settings import ApiSettings
+
+SERVER, OLD_SERVER, BROWSER = "s" * 16, "o" * 16, "b" * 16
+SHOP = "https://shop.example"
+OPEN = {"health", "readiness", "openapi"}
+FOR_PAGES = {"recommend", "recommend_by_query", "related", "rank", "add_events"}
+
+
+@pytest.fixture
+def guarded(start_gateway, tmp_path):
+    (tmp_path / "server").write_text(f"# rotating\r\n{SERVER}\r\n{OLD_SERVER}\r\n", "utf-8-sig")
+    (tmp_path / "browser").write_text(BROWSER)
+    files = {"server_key_file": tmp_path / "server", "browser_key_file": tmp_path / "browser"}
+    return start_gateway(**files, cors_origins=["HTTPS://Shop.example:443/"])
+
+
+def admitted(gateway, key):
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    return {
+        op.name
+        for op in OPERATIONS
+        if gateway.http.request(op.method, op.path, headers=headers).status_code not in (401, 403)
+    }
+
+
+def test_each_key_opens_only_its_routes(guarded):
+    assert admitted(guarded, None) == admitted(guarded, "x" * 16) == OPEN
+    assert admitted(guarded, BROWSER) == OPEN | FOR_PAGES
+    assert (
+        admitted(guarded, SERVER) == admitted(guarded, OLD_SERVER) == {o.name for o in OPERATIONS}
+    )
+    headers = {"authorization": f"Bearer {SERVER}"}
+    assert guarded.http.put("/internal/routes", json=[], headers=headers).status_code == 403
+
+
+def test_only_the_shops_pages_may_read_replies_and_errors(guarded):
+    preflight = guarded.http.options("/v1/events", headers={"origin": SHOP})
+    assert preflight.headers["access-control-allow-methods"] == "POST"
+    assert "authorization" in preflight.headers["access-control-allow-headers"]
+    refusal = guarded.http.post("/v1/events", headers={"origin": SHOP})
+    for reply in (preflight, refusal):
+        assert reply.headers["access-control-allow-origin"] == SHOP
+
+    stranger = guarded.http.options("/v1/events", headers={"origin": f"{SHOP}.org"})
+    assert stranger.status_code == 403
+    assert "access-control-allow-origin" not in stranger.headers
+
+
+def test_no_page_may_change_the_catalogue_or_erase_even_without_keys(start_gateway):
+    gateway = start_gateway(cors_origins=["*"])
+    for path in ("/v1/items", "/v1/users/u"):
+        preflight = gateway.http.options(path, headers={"origin": SHOP})
+        assert preflight.headers["access-control-allow-methods"] == ""
+
+
+@pytest.mark.parametrize("content", [None, "", "short", "two words that are long enough"])
+def test_a_key_file_that_guards_nothing_is_refused(tmp_path, content):
+    if content is not None:
+        (tmp_path / "keys").write_text(content)
+    with pytest.raises(KeyFileError, match=r"api\.server_key_file"):
+        Keys.load(ApiSettings(server_key_file=tmp_path / "keys"), "token")

@@ -1,0 +1,113 @@
+"""Events, the catalogue and erasure over HTTP, with both stores."""
+
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+import pyarrow.parquet as pq
+import pytest
+
+from gputide.retraining.data import export_events
+from gputide.serving.api.reading import Reader
+from gputide.serving.api.schemas import EventsRequest
+from gputide.serving.api.to_store import to_events
+from gputide.state import StateFolder
+from tests.redis_server import RedisServer
+from tests.serving.shop import ITEMS, eventually
+
+
+@pytest.fixture
+def gateway(start_gateway, store_url):
+    return start_gateway(store_url)
+
+
+def seen_by(gateway, **shopper):
+    return set(ITEMS) - set(gateway.items(**shopper, exclude_seen=True, k=100))
+
+
+def training_rows(folder):
+    export_events(StateFolder(folder), folder / "snapshot", for_model=True)
+    return pq.read_table(folder / "snapshot" / "events.parquet").to_pylist()
+
+
+def test_a_click_changes_the_very_next_answer(gateway):
+    for shopper in ({"user_id": "user-3"}, {"session_id": "visit"}):
+        before = gateway.items(**shopper)
+        gateway.send({"item_id": ITEMS[40], **shopper})
+        assert gateway.items(**shopper) != before
+
+
+def test_a_login_joins_the_session_to_the_user(gateway):
+    gateway.send({"item_id": ITEMS[40], "session_id": "visit"})
+    assert seen_by(gateway, user_id="user-0") == set(ITEMS[:6])
+    gateway.send({"item_id": ITEMS[41], "session_id": "visit", "user_id": "user-0"})
+    assert seen_by(gateway, user_id="user-0") == {*ITEMS[:6], ITEMS[40], ITEMS[41]}
+
+
+def test_a_retry_counts_once_and_test_traffic_not_at_all(gateway, shop_folder):
+    event = {"item_id": "417", "user_id": 17, "event_id": 1}
+    assert [gateway.send(event)["accepted"] for _ in range(2)] == [1, 1]
+    rehearsal = {"events": [event | {"event_id": 2}]}
+    assert gateway.http.post(
+        "/v1/events", json=rehearsal, headers={"x-gputide-test": "1"}
+    ).is_success
+    assert [row["item_id"] for row in training_rows(shop_folder) if row["user_id"] == "17"] == [
+        "417"
+    ]
+
+
+def test_an_item_sold_out_at_one_gateway_leaves_the_lists_of_another(gateway, start_gateway):
+    other = start_gateway()
+    best = other.items(user_id="user-3")[0]
+    gateway.put({"item_id": best, "available": False})
+    eventually(lambda: best not in other.items(user_id="user-3", k=100))
+
+
+def test_erasure_reaches_answers_and_the_training_data(gateway, shop_folder):
+    odd = "a/b c%2F?é"
+    gateway.send({"item_id": "417", "user_id": "user-3"}, {"item_id": "417", "user_id": odd})
+    for user in ("user-3", odd, "never-seen"):
+        assert gateway.http.delete(f"/v1/users/{quote(user, safe='')}").json() == {"erased": True}
+        assert gateway.ask(user_id=user)["source"] == "popular"
+    users = {row["user_id"] for row in training_rows(shop_folder)}
+    assert len(users) == 119
+    assert not users & {"user-3", odd}
+    assert "user-3" not in gateway.http.get("/metrics").text
+
+
+@pytest.mark.parametrize(("fault", "repair"), [("kill", "start"), ("freeze", "thaw")])
+def test_with_redis_down_lists_go_on_and_writes_get_a_503(start_gateway, tmp_path, fault, repair):
+    event = {"item_id": "417", "user_id": "user-3", "event_id": "e1"}
+    with RedisServer(tmp_path / "redis") as redis:
+        gateway = start_gateway(f"{redis.url}?socket_timeout=0.3")
+        gateway.put({"item_id": ITEMS[5], "available": False})
+        getattr(redis, fault)()
+
+        reply = gateway.ask(user_id="user-3", k=100)
+        assert (reply["source"], reply["degraded"], len(reply["items"])) == ("popular", True, 59)
+        assert gateway.ask(recent_items=["417"])["source"] == "cpu"
+        refused = gateway.http.post("/v1/events", json={"events": [event]})
+        assert (refused.status_code, refused.json()["error"]["code"]) == (503, "store_unavailable")
+        assert gateway.metric("gputide_store_up") == 0
+
+        getattr(redis, repair)()
+        eventually(lambda: gateway.ask(user_id="user-3")["source"] == "cpu")
+        assert gateway.send(event) == {"accepted": 1}
+
+
+def read_events(*events):
+    body = f'{{"events": [{", ".join(events)}]}}'.encode()
+    return to_events(Reader(EventsRequest)(body), datetime(2026, 1, 1, tzinfo=UTC))
+
+
+@pytest.mark.parametrize(
+    "time", ["1700000000", "1700000000000", '"2023-11-14T23:13:20+01:00"', '"2023-11-14 22:13:20"']
+)
+def test_times_and_numeric_ids_are_read_as_written(time):
+    [event] = read_events(f'{{"item_id": 1.10, "user_id": {2**70}, "timestamp": {time}}}')
+    assert (event.item_id, event.user_id, event.time_us) == ("1.10", str(2**70), 17 * 10**14)
+
+
+def test_a_batch_without_times_keeps_its_order_and_its_purchases_are_one_order():
+    kinds = ["view", "view", "purchase", "purchase", "view"]
+    events = read_events(*(f'{{"item_id": "a", "user_id": "u", "type": "{k}"}}' for k in kinds))
+    assert [event.time_us - events[0].time_us for event in events] == [0, 1, 2, 2, 3]

@@ -1,0 +1,136 @@
+"""Batching, the fall-backs and the circuit breaker, with fake devices in virtual time."""
+
+import asyncio
+
+import pytest
+
+from gputide.serving.control import Route
+from gputide.serving.pacing import Pacer
+from gputide.serving.scorers import Scorers
+from gputide.serving.scoring import Query
+from tests.controller.virtual_time import VirtualTimeLoop
+
+
+class FakeModel:
+    item_ids = ("a",)
+
+    def __init__(self, version):
+        self.version = version
+
+    def encode_history(self, seen):
+        return 0
+
+
+class FakeDevice:
+    """Answers each query with its own history, so that a mix-up shows."""
+
+    def __init__(self, rps=1000):
+        self.rps, self.frozen, self.batches = rps, False, []
+
+    async def model(self, version):
+        return FakeModel(version)
+
+    async def load(self, version):
+        return self.rps
+
+    async def score(self, batch):
+        self.batches.append(batch)
+        await asyncio.sleep(1000 if self.frozen else len(batch) / self.rps)
+        return [[(query.history, 1.0)] for query in batch]
+
+
+class Site:
+    def __init__(self):
+        self.loop = VirtualTimeLoop()
+        self.cpu, self.gpus = FakeDevice(rps=100), {"near": FakeDevice(), "far": FakeDevice()}
+        self.scorers = Scorers(
+            host="near", threshold_s=0.1, cpu=self.cpu, connect_ranker=self.gpus.get
+        )
+        self.loop.run_until_complete(self.scorers.load("v1"))
+
+    def route(self, *gpus):
+        self.loop.call_soon(self.scorers.rankers.set_routes, [Route(gpu, gpu) for gpu in gpus])
+        self.wait(1)
+        for gpu in self.gpus.values():
+            gpu.batches.clear()
+
+    def wait(self, seconds):
+        self.loop.run_until_complete(asyncio.sleep(seconds))
+
+    def sources(self, requests, versions=("v1",)):
+        async def ask(n):
+            scored = await self.scorers.score(Query(versions[n % len(versions)], n, k=1))
+            assert scored is None or scored[0] == [(n, 1.0)]
+            return scored[1] if scored else "popular"
+
+        async def ask_all():
+            return await asyncio.gather(*map(ask, range(requests)))
+
+        return self.loop.run_until_complete(ask_all())
+
+
+@pytest.fixture
+def site():
+    site = Site()
+    yield site
+    site.route()
+    site.loop.close()
+
+
+def test_a_ranker_takes_all_that_waits_in_one_call(site):
+    site.route("near")
+    assert site.sources(20) == ["gpu"] * 20
+    assert [len(batch) for batch in site.gpus["near"].batches] == [1, 1, 18]
+
+
+def test_a_batch_names_one_version(site):
+    site.route("near")
+    assert site.sources(12, versions=("v1", "v1", "v2")) == ["gpu"] * 12
+    assert all(len({q.version for q in batch}) == 1 for batch in site.gpus["near"].batches)
+
+
+def test_the_own_hosts_ranker_wins_a_tie_and_the_other_takes_the_overflow(site):
+    site.route("near", "far")
+    for _ in range(3):
+        site.sources(1)
+    assert site.gpus["far"].batches == []
+    site.sources(2)
+    assert len(site.gpus["far"].batches) == 1
+
+
+def test_the_cpu_answers_once_the_last_ranker_has_left(site):
+    site.route("near")
+    site.route()
+    assert site.sources(3) == ["cpu"] * 3
+
+
+def test_overload_drops_work_before_it_is_scored(site):
+    sources = site.sources(100)
+    assert 0 < sources.count("cpu") < 10
+    assert sources.count("cpu") == sum(map(len, site.cpu.batches))
+
+
+def test_a_frozen_ranker_is_covered_then_skipped_then_taken_back(site):
+    site.route("near", "far")
+    site.gpus["near"].frozen = True
+    assert [site.sources(1)[0] for _ in range(5)] == ["cpu", "cpu", "cpu", "gpu", "gpu"]
+    assert site.scorers.rankers.ready().keys() == {"far"}
+
+    site.gpus["near"].frozen = False
+    site.wait(30)
+    assert site.scorers.rankers.ready().keys() == {"near", "far"}
+
+
+def test_a_ranker_gets_no_traffic_until_it_is_warm(site):
+    site.gpus["near"].frozen = True
+    site.route("near")
+    assert (site.sources(1), site.gpus["near"].batches) == (["cpu"], [])
+
+
+def test_pacing_lets_a_burst_pass_and_then_holds_the_rate():
+    now = [0.0]
+    pacer = Pacer(40, lambda: now[0])
+    assert pacer.delay_s(10) == 0
+    assert pacer.delay_s(40) == pytest.approx(1)
+    now[0] = 1000  # Idle time earns no credit beyond the burst.
+    assert pacer.delay_s(50) == pytest.approx(1)

@@ -1,0 +1,25 @@
+def counts(gateway):
+    found = gateway.set_routes()["counts"]
+    return found["arrivals"], found["good"], found["missed"]
+
+
+def test_test_traffic_is_load_and_a_probe_is_only_evidence(gateway):
+    for marker in ("0", "1", "probe"):
+        gateway.http.post("/v1/recommend", headers={"x-gputide-test": marker})
+    assert counts(gateway) == (2, 3, 0)
+    assert gateway.metric("gputide_lists_total") == 1
+
+
+def test_a_degraded_answer_is_a_miss_on_every_route(gateway):
+    gateway.answer_from("popular")
+    gateway.ask(user_id="user-3")
+    gateway.ask("related", item_id="417")
+    gateway.ask("rank", user_id="user-3", items=["417"])
+    gateway.ask(user_id="nobody")
+    assert counts(gateway) == (4, 1, 3)
+
+
+def test_a_late_answer_is_a_miss(start_gateway):
+    gateway = start_gateway(threshold_s=1e-9)
+    assert not gateway.ask()["degraded"]
+    assert counts(gateway) == (1, 0, 1)
