@@ -61,5 +61,6 @@ def _newest_rows(rows: Numbers, bounds: Numbers, times_us: Numbers) -> Numbers:
     """The rows of the tail of each shopper within `bounds`, in turn."""
     rows = rows[bounds[0] : bounds[-1]]
     end_of_shopper = np.repeat(bounds[1:] - bounds[0], np.diff(bounds))
-    by_time: Numbers = rows[np.lexsort((times_us[rows], end_of_shopper))]
-    return by_time[end_of_shopper - np.arange(len(rows)) <= TAIL_LENGTH]
+    by_time = rows[np.lexsort((times_us[rows], end_of_shopper))]
+    newest: Numbers = by_time[end_of_shopper - np.arange(len(rows)) <= TAIL_LENGTH]
+    return newest
