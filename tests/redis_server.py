@@ -1,7 +1,6 @@
 """A real Redis server for tests, on a free loopback port."""
 
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -10,27 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-import pytest
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from tests.programs import require_program
+
 _START_DEADLINE_S = 30
-
-
-def require_redis() -> None:
-    """Skips the test where Redis is not installed, except in CI, where it must be."""
-    if shutil.which("redis-server") is None:
-        if os.environ.get("CI") == "true":
-            pytest.fail("redis-server is not installed, and CI must test against it")
-        pytest.skip("redis-server is not installed")
 
 
 class RedisServer:
     """Keeps its port and, in `directory`, its data across restarts. `with` starts and stops it."""
 
     def __init__(self, directory: Path, *options: str) -> None:
-        require_redis()
+        require_program("redis-server")
         directory.mkdir(parents=True, exist_ok=True)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port: int = probe.getsockname()[1]

@@ -48,6 +48,10 @@ def test_without_a_site_a_command_says_how_to_start_one(gputide, command):
         (["demo", "--events", "no-such-file.csv"], "no-such-file.csv"),
         (["import", "no-such-file.csv"], "no-such-file.csv"),
         (["loadtest", "--url", "localhost:1", "--rate", "1", "--duration", "1"], "http://"),
+        (["evaluate"], "gputide import"),
+        (["evaluate", "--cutoff", "25/11/2011"], "2011-11-25"),
+        (["models", "promote", "v7"], "holds none"),
+        (["up", "--port=0", "--admin-port=0", "--set=api.server_key_file=none"], "cannot read"),
         (["loadtest", "--rate", "0", "--duration", "1"], "above 0"),
     ],
 )
@@ -97,6 +101,27 @@ def test_a_shops_first_model_replaces_the_synthetic_one(gputide):
     assert (synthetic["version"], synthetic["synthetic"]) == ("v1", True)
     assert (own["version"], own["synthetic"], own["promoted"]) == ("v2", False, True)
     assert own["events"] == 8
+
+
+def test_evaluate_shows_its_baselines_and_adds_no_model(gputide, shop_folder):
+    before = gputide("models", "list").stdout
+    result = gputide(
+        "evaluate", "--split=last", "--exclude-seen", "--json", "--set=training.max_steps=5"
+    )
+    scores = json.loads(result.stdout)
+    assert scores["shoppers"] == 120
+    assert all(0 < scores[name] <= 1 for name in ("hr", "ndcg", "coverage"))
+    assert all(baseline.keys() == {"hr", "ndcg"} for baseline in scores["baselines"].values())
+    assert gputide("models", "list").stdout == before
+
+
+def test_a_damaged_model_is_listed_as_such_and_cannot_be_promoted(gputide, shop_folder):
+    (shop_folder / "models" / "v2" / "model.json").write_text("{")
+    live, damaged = json.loads(gputide("models", "list", "--json").stdout)["models"]
+    assert (live["live"], live["problem"]) == (True, None)
+    assert "model.json" in damaged["problem"]
+    assert gputide("models", "promote", "v2").exit_code == 1
+    assert json.loads(gputide("models", "list", "--json").stdout)["live"] == "v1"
 
 
 def test_jobs_and_history_can_be_read_after_the_site_has_stopped(gputide, state_dir):

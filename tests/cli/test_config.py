@@ -65,6 +65,8 @@ def test_the_nightly_time_has_several_spellings(spelling):
         ("policy.calm_s=true", "not a switch"),
         ("schedule.nightly=25:00", 'such as "02:00"'),
         ("policy.calm_s", "has no value"),
+        ("api.cors_origins=shop.example", "such as https://shop.example"),
+        ("api.browser_key_file=keys", "unless api.server_key_file is set"),
     ],
 )
 def test_a_mistake_is_refused_with_the_way_out(assignment, advice):
@@ -79,6 +81,17 @@ def test_a_mistake_in_a_file_names_the_file(tmp_path):
     path.write_text("[policy\n")
     assert "line 1" in refusal(path=path)
     assert "No such file" in refusal(path=tmp_path / "missing.toml")
+
+
+def test_a_password_is_not_repeated_in_a_refusal():
+    message = refusal("store.url=reddis://:hunter2@127.0.0.1")
+    assert "store.url must have the form redis://" in message
+    assert "hunter2" not in message
+
+
+def test_a_relative_path_counts_from_the_config_file(tmp_path):
+    (path := tmp_path / "site.toml").write_text('api.server_key_file = "server.keys"')
+    assert load_config(path).api.server_key_file == tmp_path / "server.keys"
 
 
 def test_every_key_is_documented():

@@ -4,8 +4,6 @@ from gputide.models.events.archive import add_events
 from gputide.models.events.event import Event
 from tests.models.stores import items_seen, snapshot_rows, views
 
-pytest_plugins = ["tests.models.stores"]
-
 
 def test_a_shopper_who_keeps_coming_back_to_one_item_has_every_visit_counted(store):
     add_events(store, views(("ines", "kayak", 10), ("ines", "kayak", 10)))

@@ -1,8 +1,4 @@
-"""Fixtures that run a test against both kinds of store.
-
-A test module loads them with `pytest_plugins = ["tests.models.stores"]`. They may have been
-imported before that, hence PYTEST_DONT_REWRITE.
-"""
+"""Fixtures that run a test against both kinds of store."""
 
 import subprocess
 import sys

@@ -9,8 +9,6 @@ from gputide.models.events.shopper import session_shopper
 from gputide.models.events.snapshot import Snapshot, has_imported_events, write_snapshot
 from tests.models.stores import views
 
-pytest_plugins = ["tests.models.stores"]
-
 FAKE = "synthetic-item-0001"
 
 

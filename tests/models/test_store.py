@@ -11,8 +11,6 @@ from gputide.models.events.event import Event, Seen
 from gputide.models.events.item import Item
 from tests.models.stores import items_seen, snapshot_rows, start_process, views
 
-pytest_plugins = ["tests.models.stores"]
-
 AWKWARD_IDS = [
     "a",
     "A",

@@ -19,8 +19,6 @@ from gputide.models.events.schema import EVENT_SCHEMA
 from gputide.models.events.store import open_store
 from tests.models.stores import items_seen, snapshot_rows, start_process, views
 
-pytest_plugins = ["tests.models.stores"]
-
 KILLED_IMPORT = """
 from gputide.models.events.archive import add_events
 from tests.models.stores import views

@@ -2,8 +2,6 @@
 
 from gputide.models.events.item import Item
 
-pytest_plugins = ["tests.models.stores"]
-
 
 def test_an_update_changes_only_the_given_fields(store):
     price = 1234567.8901234567

@@ -15,8 +15,6 @@ from gputide.models.events.snapshot import write_snapshot
 from gputide.models.events.store import open_store
 from tests.models.stores import items_seen, rows_in, snapshot_rows, views
 
-pytest_plugins = ["tests.models.stores"]
-
 ANA = "ana@example.com"
 EXPORT = views((ANA, "mug", 1), (session_shopper("s"), "jug", 2), ("bo", "tea", 3))
 

@@ -13,8 +13,6 @@ from gputide.models.events.event import Event
 from gputide.models.events.store import open_store
 from tests.models.stores import items_seen, start_process, views
 
-pytest_plugins = ["tests.models.stores"]
-
 
 def connect(store):
     return closing(sqlite3.connect(store.directory / "events.sqlite"))

@@ -11,8 +11,6 @@ from gputide.models.events.store import open_store
 from tests.models.stores import items_seen, snapshot_rows, views
 from tests.redis_server import RedisServer
 
-pytest_plugins = ["tests.models.stores"]
-
 CLICK = Event("pan", 5, "ana", "s", event_id="e1", request_id="r1")
 
 

@@ -48,7 +48,7 @@ def gateway(start_gateway):
 
 @pytest.fixture(params=["sqlite", "redis"])
 def store_url(request):
-    return request.getfixturevalue("empty_redis").url if request.param == "redis" else None
+    return request.getfixturevalue("empty_redis").patient_url if request.param == "redis" else None
 
 
 @pytest.fixture(params=["gpu", "cpu", "popular"])
