@@ -2,32 +2,50 @@
 
 import asyncio
 import logging
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from gputide.serving.errors import NotScoredError
-from gputide.serving.scoring import MAX_BATCH, Query, Ranking, Scorer
+from gputide.serving.scoring import Query, Ranking, Scorer
+from gputide.serving.speed import Speed
 
 log = logging.getLogger(__name__)
 
+# A lane that gets no work cannot show that it has recovered, so its corrections lapse.
+_CORRECTIONS_LAST_S = 60
 
-@dataclass(eq=False)
+
 class Lane:
     """A scorer as the batcher sees it."""
 
-    scorer: Scorer
-    capacity_rps: float
-    slots: int = 1
-    local: bool = True
-    in_flight: int = 0
+    def __init__(self, scorer: Scorer, speed: Speed, slots: int = 1, *, local: bool = True) -> None:
+        self.scorer = scorer
+        self.slots = slots
+        self.local = local
+        self.in_flight = 0
+        self.measured(speed)
+
+    @property
+    def speed(self) -> Speed:
+        lapsed = asyncio.get_running_loop().time() > self._corrected_until_s
+        return self._measured if lapsed else self._corrected
+
+    def measured(self, speed: Speed) -> None:
+        self._measured = self._corrected = speed
+        self._corrected_until_s = -math.inf
+
+    def correct(self, size: int, took_s: float) -> None:
+        self._corrected = self.speed.corrected(size, took_s)
+        self._corrected_until_s = asyncio.get_running_loop().time() + _CORRECTIONS_LAST_S
 
 
 @dataclass(frozen=True)
 class Patience:
     # For a free lane. Work that has waited longer is dropped before it costs anything.
     queue_s: float
-    # The most work, at the lane's capacity, that goes into one batch.
+    # The longest that one batch may take.
     batch_s: float
     # For an answer, on top of the time that the work should take.
     answer_s: float
@@ -49,6 +67,13 @@ class Batcher:
         self._lanes: deque[Lane] = deque()
         self._waiting: deque[_Waiting] = deque()
         self._calls: set[asyncio.Task[None]] = set()
+
+    @property
+    def queued(self) -> int:
+        return len(self._waiting)
+
+    def capacity_rps(self, lane: Lane) -> float:
+        return lane.speed.capacity_rps(self._patience.batch_s)
 
     def add(self, lane: Lane) -> None:
         self._lanes.append(lane)
@@ -74,7 +99,8 @@ class Batcher:
     def _dispatch(self) -> None:
         while self._waiting and (lane := self._least_busy()):
             lane.in_flight += 1
-            call = asyncio.create_task(self._call(lane, self._take_batch(lane)))
+            batch, alone = self._take_batch(lane), lane.in_flight == 1
+            call = asyncio.create_task(self._call(lane, batch, alone=alone))
             self._calls.add(call)
             call.add_done_callback(self._calls.discard)
 
@@ -84,7 +110,7 @@ class Batcher:
         return min(free, key=lambda lane: (lane.in_flight, not lane.local), default=None)
 
     def _take_batch(self, lane: Lane) -> list[_Waiting]:
-        size = max(1, min(MAX_BATCH, int(lane.capacity_rps * self._patience.batch_s)))
+        size = lane.speed.batch_size(self._patience.batch_s)
         version = self._waiting[0].query.version
         batch: list[_Waiting] = []
         while self._waiting and len(batch) < size and self._waiting[0].query.version == version:
@@ -93,11 +119,15 @@ class Batcher:
                 expiry.cancel()
         return batch
 
-    async def _call(self, lane: Lane, batch: list[_Waiting]) -> None:
-        work_s = len(batch) * lane.slots / lane.capacity_rps
+    async def _call(self, lane: Lane, batch: list[_Waiting], *, alone: bool) -> None:
+        clock = asyncio.get_running_loop().time
+        began_s = clock()
+        work_s = len(batch) * lane.slots / self.capacity_rps(lane)
         try:
             async with asyncio.timeout(work_s + self._patience.answer_s):
                 rankings = await lane.scorer.score([waiting.query for waiting in batch])
+            if alone:  # Otherwise its time includes the batch ahead of it.
+                lane.correct(len(batch), clock() - began_s)
             for waiting, ranking in zip(batch, rankings, strict=True):
                 if not waiting.answer.done():
                     waiting.answer.set_result(ranking)

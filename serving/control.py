@@ -23,8 +23,18 @@ class Counts(msgspec.Struct):
 
     run: str
     arrivals: int = 0
+    # Of the arrivals, those that were no load test.
+    shoppers: int = 0
     good: int = 0
     missed: int = 0
+
+    def continues(self, earlier: "Counts") -> bool:
+        return (
+            self.run == earlier.run
+            and self.arrivals >= earlier.arrivals
+            and self.good >= earlier.good
+            and self.missed >= earlier.missed
+        )
 
 
 class GatewayState(msgspec.Struct, frozen=True):
@@ -34,6 +44,14 @@ class GatewayState(msgspec.Struct, frozen=True):
     cpu_rps: float
     counts: Counts
     pid: int
+    # What the gateway itself can take, once it has seen enough requests to tell.
+    gateway_rps: float | None = None
+    # The latency of a request that waits for no other, and the burst that pacing lets through.
+    lone_s: float = 0
+    burst_s: float = 0
+    # Requests that wait for a device now.
+    queued: int = 0
+    store_problem: str | None = None
 
 
 class GatewayClient:

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from gputide.serving.pacing import Pacer
-from gputide.serving.scoring import MAX_BATCH, Model, Query, Ranking, unpack, warm_up_query
+from gputide.serving.scoring import Model, Query, Ranking, unpack, warm_up_query
+from gputide.serving.speed import MAX_BATCH, Speed
 
 # There is no spare GPU to swap on, so the old version stays while its last batches finish.
 _VERSIONS_HELD = 2
@@ -16,7 +17,7 @@ _VERSIONS_HELD = 2
 @dataclass(frozen=True)
 class _Loaded:
     model: Model
-    capacity_rps: float
+    speed: Speed
 
 
 class DeviceScorer:
@@ -30,9 +31,8 @@ class DeviceScorer:
     async def model(self, version: str) -> Model:
         return (await self._get(version)).model
 
-    async def load(self, version: str) -> float:
-        capacity_rps = (await self._get(version)).capacity_rps
-        return min(capacity_rps, self._pacer.rps) if self._pacer else capacity_rps
+    async def load(self, version: str) -> Speed:
+        return (await self._get(version)).speed
 
     async def score(self, batch: Sequence[Query]) -> list[Ranking]:
         model = await self.model(batch[0].version)
@@ -54,9 +54,10 @@ class DeviceScorer:
 
     def _load_and_warm(self, version: str) -> _Loaded:
         model = self._load_model(version)
-        batch = [warm_up_query(model)] * MAX_BATCH
+        query = warm_up_query(model)
         # The first pass warms up. The best of three leaves out a neighbour's noise.
-        return _Loaded(model, MAX_BATCH / min(_time(model, batch) for _ in range(3)))
+        full_s, one_s = (min(_time(model, [query] * n) for _ in range(3)) for n in (MAX_BATCH, 1))
+        return _Loaded(model, Speed.fitting(one_s, full_s, self._pacer and self._pacer.rps))
 
 
 def _rank(model: Model, batch: Sequence[Query]) -> list[Ranking]:

@@ -1,6 +1,7 @@
 """Counts what a gateway does: against the SLO for the controller, and for Prometheus."""
 
 import copy
+import os
 import secrets
 from collections.abc import Iterator, Sequence
 
@@ -10,8 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from gputide.models.events.event import Event
 from gputide.serving.api.schemas import Recommendation
 from gputide.serving.attribution import origin_of
-from gputide.serving.control import Counts
+from gputide.serving.control import Counts, GatewayState
 from gputide.serving.engine import Engine
+from gputide.serving.speed import GatewaySpeed
 from gputide.serving.store_client import StoreClient
 
 _BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
@@ -26,6 +28,7 @@ class Meter:
         self._origins: set[tuple[str, str]] = set()
         self._threshold_s = threshold_s
         self._counts = Counts(run=secrets.token_hex(8))
+        self._speed = GatewaySpeed()
         self._registry = CollectorRegistry()
         self._replies = Counter(
             "gputide_http_requests",
@@ -62,8 +65,9 @@ class Meter:
         )
         self._registry.register(self)
 
-    def arrived(self) -> None:
+    def arrived(self, *, shopper: bool) -> None:
         self._counts.arrivals += 1
+        self._counts.shoppers += shopper
 
     def answered(self, answer: Recommendation | None, took_s: float) -> None:
         """No answer, a late answer and a degraded answer are all misses."""
@@ -88,8 +92,19 @@ class Meter:
                 labels = self._labels(origin.placement, origin.model_version)
                 self._attributed.labels(*labels, event.type).inc()
 
-    def counts(self) -> Counts:
-        return copy.copy(self._counts)
+    def state(self) -> GatewayState:
+        scorers, version, counts = self._engine.scorers, self._engine.model.version, self._counts
+        return GatewayState(
+            model_version=version,
+            rankers=scorers.rankers.ready(),
+            cpu_rps=scorers.cpu_rps,
+            counts=copy.copy(counts),
+            pid=os.getpid(),
+            gateway_rps=self._speed.read(version, counts.good + counts.missed),
+            lone_s=scorers.lone_s,
+            burst_s=scorers.burst_s,
+            queued=scorers.queued,
+        )
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 # A real device scores a few requests at once as fast as one, so a short burst passes undelayed.
-_BURST_S = 0.25
+BURST_S = 0.25
 
 
 class Pacer:
@@ -13,7 +13,7 @@ class Pacer:
     def __init__(self, rps: float, clock: Callable[[], float] = time.monotonic) -> None:
         self.rps = rps
         self._clock = clock
-        self._burst_s = max(_BURST_S, 1 / rps)
+        self._burst_s = max(BURST_S, 1 / rps)
         self._busy_until = clock()
 
     def delay_s(self, requests: int) -> float:

@@ -37,7 +37,15 @@ class RouteTable:
 
     def ready(self) -> dict[str, float]:
         """The capacity of each ranker that takes traffic, by GPU."""
-        return {gpu: lane.capacity_rps for gpu, lane in self._ready.items()}
+        return {gpu: self._batcher.capacity_rps(lane) for gpu, lane in self._ready.items()}
+
+    @property
+    def lanes(self) -> list[Lane]:
+        return list(self._ready.values())
+
+    @property
+    def queued(self) -> int:
+        return self._batcher.queued
 
     async def score(self, query: Query) -> Ranking:
         return await self._batcher.score(query)
@@ -57,7 +65,7 @@ class RouteTable:
     async def _preload(self, lane: Lane, version: str) -> None:
         try:
             async with asyncio.timeout(_PRELOAD_TIMEOUT_S):
-                lane.capacity_rps = await lane.scorer.load(version)
+                lane.measured(await lane.scorer.load(version))
         except Exception as error:  # The circuit breaker deals with a ranker that stays broken.
             log.warning("a ranker did not load model %s: %r", version, error)
 
@@ -77,14 +85,14 @@ class RouteTable:
         try:
             scorer = self._connect(route.gpu)
             async with asyncio.timeout(_WARM_UP_TIMEOUT_S):
-                capacity_rps = await scorer.load(query.version)
+                speed = await scorer.load(query.version)
                 await scorer.score([query])
         except Exception as error:
             log.info("the ranker on %s is not warm yet: %r", route.gpu, error)
             return None
         if query is not self._warm_up:
             return None
-        return Lane(scorer, capacity_rps, _SLOTS, local=route.host == self._host)
+        return Lane(scorer, speed, _SLOTS, local=route.host == self._host)
 
     def _withdraw(self, gpu: str) -> None:
         self._failures.pop(gpu, None)

@@ -7,8 +7,10 @@ from typing import Literal
 from gputide.serving.batching import Batcher, Lane, Patience
 from gputide.serving.device import DeviceScorer
 from gputide.serving.errors import NotScoredError
+from gputide.serving.pacing import BURST_S
 from gputide.serving.route_table import RouteTable
 from gputide.serving.scoring import Model, Query, Ranking, Scorer, warm_up_query
+from gputide.serving.speed import Speed
 
 # A stricter SLO is measured as given, but must not make healthy rankers look stalled.
 _LEAST_BUDGET_S = 0.1
@@ -25,7 +27,7 @@ class Scorers:
     ) -> None:
         budget_s = max(threshold_s, _LEAST_BUDGET_S)
         self._cpu = cpu
-        self._cpu_lane = Lane(cpu, capacity_rps=1)
+        self._cpu_lane = Lane(cpu, Speed(fixed_s=1, each_s=1))  # until a model is loaded
         # Rankers get only part of the budget, so that the CPU can still answer in time.
         self.rankers = RouteTable(
             host, connect_ranker, Patience(0.2 * budget_s, 0.2 * budget_s, 0.5 * budget_s)
@@ -36,13 +38,26 @@ class Scorers:
 
     @property
     def cpu_rps(self) -> float:
-        return self._cpu_lane.capacity_rps
+        return self._cpu_batcher.capacity_rps(self._cpu_lane)
+
+    @property
+    def lone_s(self) -> float:
+        """How long the slowest device takes over one query."""
+        return max(lane.speed.batch_s(1) for lane in (self._cpu_lane, *self.rankers.lanes))
+
+    @property
+    def burst_s(self) -> float:
+        return BURST_S if self._cpu_lane.speed.paced_rps else 0
+
+    @property
+    def queued(self) -> int:
+        return self.rankers.queued + self._cpu_batcher.queued
 
     async def load(self, version: str) -> Model:
         """Gets every device warm for a version. One that the CPU cannot load reaches no ranker."""
         model = await self._cpu.model(version)
         await self.rankers.preload(warm_up_query(model))
-        self._cpu_lane.capacity_rps = await self._cpu.load(version)
+        self._cpu_lane.measured(await self._cpu.load(version))
         return model
 
     async def score(self, query: Query) -> tuple[Ranking, Literal["gpu", "cpu"]] | None:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from gputide.models.events.event import Seen
 from gputide.models.history import History
+from gputide.serving.speed import Speed
 
-MAX_BATCH = 64
 _WARM_UP_EVENTS = 100
 
 # Item indices with their scores, best first.
@@ -31,8 +31,8 @@ class Query(NamedTuple):
 
 
 class Scorer(Protocol):
-    async def load(self, version: str) -> float:
-        """Gets warm for this version, and returns the requests a second that it can score."""
+    async def load(self, version: str) -> Speed:
+        """Gets warm for this version, and says how fast it scores with it."""
 
     async def score(self, batch: Sequence[Query]) -> list[Ranking]:
         """Every query of a batch names the same version."""

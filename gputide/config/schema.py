@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from gputide.controller.settings import PolicySettings, ScheduleSettings
+from gputide.lending.settings import PolicySettings, ScheduleSettings
 from gputide.models.events.settings import StoreSettings
 from gputide.models.settings import TrainingSettings
 from gputide.serving.settings import ApiSettings, RankerSettings, SloSettings
@@ -35,4 +35,4 @@ class Config(BaseModel, frozen=True, extra="forbid"):
 
 
 # All simulated hosts share one machine, and someone is usually watching.
-SIMULATED_DEFAULTS = {"slo.threshold_ms": 250, "policy.calm_s": 10}
+SIMULATED_DEFAULTS = {"slo.threshold_ms": 250, "policy.calm_s": 10, "policy.trial_s": 5}

@@ -14,10 +14,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from gputide.controller.jobs import Job, JobQueue, Submission, UnknownJobError
-from gputide.controller.journal import Entry, Journal
+from gputide.controller.journal import Entry
 from gputide.controller.loop import Controller
 from gputide.controller.model_desk import ModelDesk
 from gputide.controller.model_routes import model_routes
+from gputide.controller.order_routes import order_routes
+from gputide.controller.wiring import Parts
 from gputide.controller.reporter import Reporter
 from gputide.controller.status import Status
 from gputide.controller.workspace import MAX_UPLOAD_BYTES, log_path, read_log, upload_path
@@ -38,14 +40,8 @@ _STATUSES = ((UnknownJobError, 404), (UsageError, 400), (GputideError, 409), (Mo
 _LARGEST_INTEGER = 2**63 - 1
 
 
-def create_app(
-    controller: Controller,
-    reporter: Reporter,
-    jobs: JobQueue,
-    journal: Journal,
-    state: StateFolder,
-    token: str,
-) -> FastAPI:
+def create_app(parts: Parts, reporter: Reporter, state: StateFolder, token: str) -> FastAPI:
+    journal = parts.journal
     app = FastAPI(openapi_url=None)
     app.add_middleware(RequireToken, token=token)
     for kind in (HTTPException, RequestValidationError, GputideError, ModelsError, Exception):
@@ -72,8 +68,9 @@ def create_app(
         await _store(request.stream(), upload_path(state, name))
         return {"upload": name}
 
-    app.include_router(_job_routes(controller, jobs, state), prefix="/api/v1/jobs")
+    app.include_router(_job_routes(parts.controller, parts.jobs, state), prefix="/api/v1/jobs")
     app.include_router(model_routes(ModelDesk(state), journal), prefix="/api/v1/models")
+    app.include_router(order_routes(parts.orders), prefix="/api/v1/overrides")
     return app
 
 

@@ -15,6 +15,7 @@ JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 # Linux refuses an argument of 128 KiB, and such a job could never start.
 _MAX_COMMAND_BYTES = 100_000
+_MOST_BREAKDOWNS = 3
 
 
 class UnknownJobError(UsageError):
@@ -43,6 +44,8 @@ class Job(BaseModel):
     started: datetime | None = None
     ended: datetime | None = None
     attempts: int = 0
+    # Attempts that ended because the job's lease died under it.
+    breakdowns: int = 0
     gpus: int = 0
     exit_code: int | None = None
     # Of a retraining: the model's version and scores, and whether it was promoted.
@@ -126,6 +129,17 @@ class JobQueue:
         """The job keeps its place in the queue."""
         if (job := self.get(job_id)).state == "running":
             self._change(job, state="queued", reason=f"queued again: {why}", gpus=0)
+
+    def broke_down(self, job_id: str, why: str) -> None:
+        """A job that keeps killing its lease, as by running out of memory, must not run for ever."""
+        if (job := self.get(job_id)).state != "running":
+            return
+        if (breakdowns := job.breakdowns + 1) < _MOST_BREAKDOWNS:
+            reason = f"queued again: {why}"
+            self._change(job, state="queued", reason=reason, gpus=0, breakdowns=breakdowns)
+        else:
+            reason = f"failed: its loan broke down {breakdowns} times; last, {why}"
+            self.finish(job_id, "failed", reason, breakdowns=breakdowns)
 
     def finish(self, job_id: str, state: JobState, reason: str, **fields: Any) -> None:
         self._change(self.get(job_id), state=state, reason=reason, ended=self._now(), **fields)

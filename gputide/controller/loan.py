@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from gputide.controller.jobs import Job, JobQueue
 from gputide.controller.mover import Mover
+from gputide.controller.stalls import wait_for_stall
 from gputide.controller.workspace import Workspaces
 from gputide.errors import GputideError
 from gputide.fabric.agent.client import AgentClient
@@ -29,26 +30,32 @@ class TrainingHost:
     jobs: JobQueue
     workspaces: Workspaces
     clock: Callable[[], float]
+    stall_s: float
     poll_s: float = 0.5
 
 
 class Loan:
     def __init__(self, job: Job, movers: Sequence[Mover], host: TrainingHost) -> None:
         self.job = job
-        self.recalled = False
+        self.movers = movers
+        self.began_s = host.clock()
+        # How long its lease took to start, and when its job was told to stop.
+        self.lease_start_s: float | None = None
+        self.told_at_s: float | None = None
         # Set if the loan, rather than its job, broke down.
         self.failure: str | None = None
-        self._movers = movers
         self._host = host
         self._kill_at_s = math.inf
+        self._occasion = ""
 
-    def recall(self, grace_s: float) -> None:
+    @property
+    def stopping(self) -> bool:
+        return self._kill_at_s < math.inf
+
+    def stop(self, occasion: str, grace_s: float) -> None:
         """Asks the job to stop, and kills it if it has not within `grace_s`."""
-        self.recalled = True
-        self.kill_in(grace_s)
-
-    def kill_in(self, seconds: float) -> None:
-        self._kill_at_s = min(self._kill_at_s, self._host.clock() + seconds)
+        self._occasion = occasion
+        self._kill_at_s = min(self._kill_at_s, self._host.clock() + grace_s)
 
     async def run(self) -> None:
         host = self._host
@@ -58,7 +65,7 @@ class Loan:
                 await self._run_job()
         except HostError as error:
             self.failure = str(error)
-            host.jobs.requeue(self.job.id, self.failure)
+            host.jobs.broke_down(self.job.id, self.failure)
         except GputideError as error:
             host.jobs.finish(self.job.id, "failed", f"failed: {error}")
         except Exception as error:  # One job must not bring the controller down at every start.
@@ -74,26 +81,22 @@ class Loan:
         if self._host.jobs.get(self.job.id).finished:
             self._host.workspaces.tidy(self.job)
 
-    @property
-    def _stopping(self) -> bool:
-        return self._kill_at_s < math.inf
-
     async def _set_up(self, preparing: asyncio.Task[None]) -> bool:
         """False if the loan was called off first."""
         host = self._host
         while True:
             if preparing.done():
                 preparing.result()  # If it failed, the job need not wait for the moves.
-                if all(mover.use == "training" for mover in self._movers):
+                if all(mover.use == "training" for mover in self.movers):
                     break
-            if stuck := [mover.gpu.id for mover in self._movers if mover.goal != "training"]:
-                raise HostError(f"{', '.join(stuck)} could not be moved")
-            if not await self._wait():
+            # A GPU that could not be moved turns round. The policy decides what the rest do.
+            if any(mover.goal != "training" for mover in self.movers) or not await self._wait():
                 return False
 
-        gpus = [mover.gpu.uuid for mover in self._movers]
+        gpus = [mover.gpu.uuid for mover in self.movers]
         env = host.workspaces.environment(self.job, len(gpus))
         # One that an earlier loan failed to end would pass off its job's exit code as this one's.
+        asked_s = host.clock()
         await host.agent.end_lease(LEASE)
         await host.agent.start_lease(LEASE, LeaseRequest(purpose="training", gpus=gpus, env=env))
         give_up_at_s = host.clock() + _JOIN_TIMEOUT_S
@@ -102,24 +105,37 @@ class Loan:
                 raise HostError(f"the training lease did not join Ray in {_JOIN_TIMEOUT_S} s")
             if not await self._wait():
                 return False
-        return not self._stopping
+        self.lease_start_s = host.clock() - asked_s
+        return not self.stopping
 
     async def _run_job(self) -> None:
         host, job = self._host, self.job
-        host.jobs.start(job.id, len(self._movers))
+        host.jobs.start(job.id, len(self.movers))
         await host.agent.start_job(LEASE, host.workspaces.launch(job))
-        told_to_stop = False
+        gpus = [mover.gpu.uuid for mover in self.movers]
+        stalled = asyncio.create_task(
+            wait_for_stall(lambda: host.workspaces.traces_of_work(job), host.agent, gpus, host.stall_s)
+        )
+        try:
+            await self._follow_job(stalled)
+        finally:
+            stalled.cancel()
+
+    async def _follow_job(self, stalled: asyncio.Task[str]) -> None:
+        host, job = self._host, self.job
         while (code := (await self._lease()).job_exit_code) is None:
             if host.clock() >= self._kill_at_s:
-                host.jobs.requeue(job.id, "it did not stop in time for the recall, and was killed")
+                host.jobs.requeue(job.id, f"it did not stop in time for {self._occasion}, and was killed")
                 return
-            if self._stopping and not told_to_stop:
+            if stalled.done():
+                raise GputideError(f"it stalled: {stalled.result()}; see policy.job_stall_s")
+            if self.stopping and self.told_at_s is None:
                 await host.agent.ask_job_to_stop(LEASE)
-                told_to_stop = True
+                self.told_at_s = host.clock()
             await asyncio.sleep(host.poll_s)
 
-        if told_to_stop:
-            host.jobs.requeue(job.id, "it stopped for the recall")
+        if self.told_at_s is not None:
+            host.jobs.requeue(job.id, f"it stopped for {self._occasion}")
         elif code != 0:
             reason = f"failed with exit code {code}; see `gputide jobs logs {job.id}`"
             host.jobs.finish(job.id, "failed", reason, exit_code=code)
@@ -145,4 +161,4 @@ class Loan:
 
     async def _wait(self) -> bool:
         await asyncio.sleep(self._host.poll_s)
-        return not self._stopping
+        return not self.stopping

@@ -1,25 +1,32 @@
 """The reconcile loop: observe, decide, journal, act."""
 
-import asyncio
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
 
+from gputide.controller.borrower import Borrower
 from gputide.controller.jobs import Job, JobQueue
 from gputide.controller.journal import Journal
 from gputide.controller.loan import Loan, TrainingHost
+from gputide.controller.measurements import Measurements
 from gputide.controller.mover import Mover
-from gputide.controller.policy import decide
+from gputide.controller.overrides import Overrides
+from gputide.controller.recall_timer import RecallTimer
 from gputide.controller.routing import Routing
-from gputide.controller.settings import PolicySettings
-from gputide.controller.snapshot import Decision, GpuView, JobView, LoanView, Snapshot
 from gputide.errors import UsageError
-from gputide.serving.settings import SloSettings
+from gputide.lending.lender import Lender
+from gputide.lending.offers import why_needed
+from gputide.lending.snapshot import (
+    Decision,
+    GpuView,
+    JobView,
+    LoanView,
+    PoolView,
+    Reservation,
+    Snapshot,
+)
 
-
-@dataclass
-class _Recall:
-    began_s: float
-    overdue: bool = False
+# Loading code, data and a checkpoint, which the controller cannot see a job do.
+_JOB_START_S = 30
 
 
 class Controller:
@@ -28,131 +35,133 @@ class Controller:
         *,
         movers: Sequence[Mover],
         routing: Routing,
+        lender: Lender,
         training_host: TrainingHost,
-        jobs: JobQueue,
         journal: Journal,
-        policy: PolicySettings,
-        slo: SloSettings,
-        clock: Callable[[], float],
+        overrides: Overrides,
+        measurements: Measurements,
     ) -> None:
         """`movers` come in the order in which to lend their GPUs."""
         self.movers = movers
+        self.lender = lender
         self.decision = Decision("hold", "starting", "the controller is starting")
+        self._clock = training_host.clock
+        self.recalls = RecallTimer(lender, journal, measurements, self._clock)
         self._routing = routing
         self._training_host = training_host
-        self._jobs = jobs
+        self._jobs: JobQueue = training_host.jobs
         self._journal = journal
-        self._policy = policy
-        self._slo = slo
-        self._clock = clock
-        self._loan: tuple[Loan, asyncio.Task[None]] | None = None
-        self._recall: _Recall | None = None
+        self._overrides = overrides
+        self._borrower = Borrower(movers, training_host)
 
     @property
     def lendable_gpus(self) -> int:
-        return max(0, len(self.movers) - self._policy.min_serving_gpus)
+        return max(0, len(self.movers) - self.lender.policy.min_serving_gpus)
+
+    @property
+    def in_shadow(self) -> bool:
+        return self.lender.policy.shadow or bool(self._overrides.in_force("shadow"))
 
     def recover(self) -> None:
         """Picks up after an earlier controller: rankers serve on, and a loan is over."""
         serving = self._journal.settled_gpus("serving")
+        placed = {override.gpu: override.host for override in self._overrides.in_force("move")}
         for mover in self.movers:
+            mover.resume_on(placed.get(mover.gpu.id) or mover.gpu.home)
             if mover.gpu.uuid in serving:
-                self._routing.add(mover.gpu.uuid, mover.gpu.home)
+                self._routing.add(mover.gpu.uuid, mover.serving_host)
         for job in self._jobs.unfinished():
             self._jobs.requeue(job.id, "the controller was restarted")
 
     def reconcile(self) -> None:
-        self._close_finished_loan()
-        self._time_recall()
-        decision = decide(self.observe(), self._policy, self._slo, self._clock())
-        self._record(decision)
-        if decision.action == "lend":
-            self._lend(decision)
-        elif decision.action == "recall":
-            self._begin_recall()
+        self._overrides.sweep()
+        if loan := self._borrower.collect():
+            self._review(loan)
+        self.recalls.check()
+        self._carry_out(self.lender.decide(self._pool(), self._clock(), self._wall_s()))
+        self._borrower.grow_if_ready(self.lender.policy.job_stop_s)
+        self._end_lapsed_moves()
 
     def observe(self) -> Snapshot:
-        routing, loan = self._routing, self._loan[0] if self._loan else None
-        job = None if loan else next(iter(self._jobs.unfinished()), None)
-        return Snapshot(
-            gpus=tuple(
-                GpuView(
-                    mover.gpu.uuid,
-                    mover.use,
-                    lent=mover.goal == "training",
-                    capacity_rps=routing.ranker_rps(mover.gpu.uuid),
-                    barred=mover.barred,
-                )
-                for mover in self.movers
-            ),
-            cpu_rps=routing.cpu_rps(),
-            traffic=routing.traffic(),
-            observed_at_s=routing.observed_at_s,
-            loan=LoanView(loan.job.id, loan.recalled) if loan else None,
-            waiting=JobView(job.id, job.min_gpus, job.max_gpus) if job else None,
-        )
+        return self.lender.snapshot(self._pool(), self._wall_s())
+
+    def why_needed(self, mover: Mover) -> str | None:
+        """Why serving cannot do without this GPU for the time of a move."""
+        lender = self.lender
+        return why_needed(self.observe(), mover.gpu.uuid, lender.policy, lender.slo, self._clock())
 
     def cancel(self, job_id: str) -> Job:
-        job = self._jobs.get(job_id)
+        job, loan = self._jobs.get(job_id), self._borrower.loan
         if job.finished and job.state != "cancelled":
             raise UsageError(f"{job.id} has already {job.state}, so there is nothing to cancel")
         self._jobs.finish(job.id, "cancelled", "cancelled by a user")
-        if self._loan and self._loan[0].job.id == job.id:
-            self._loan[0].kill_in(0)
+        if loan and loan.job.id == job.id:
+            loan.stop("its cancellation", grace_s=0)
         else:
             self._training_host.workspaces.tidy(job)
         return self._jobs.get(job_id)
 
+    def _pool(self) -> PoolView:
+        routing, loan = self._routing, self._borrower.loan
+        job = loan.job if loan else next(iter(self._jobs.unfinished()), None)
+        kept = {override.gpu for override in self._overrides.in_force("cordon", "move")}
+        ahead_s = self._clock() - self._wall_s()
+        gpus = []
+        for mover in self.movers:
+            uuid, stage = mover.gpu.uuid, self._borrower.stage(mover)
+            rps = routing.ranker_rps(uuid) if stage == "serving" else routing.expected_rps(uuid)
+            gpus.append(GpuView(uuid, stage, rps, mover.barred, mover.gpu.id in kept))
+        return PoolView(
+            gpus=tuple(gpus),
+            capacity=routing.capacity(),
+            job=job and JobView(job.id, job.min_gpus, job.max_gpus),
+            loan=loan and LoanView(loan.began_s, loan.stopping),
+            reservations=tuple(
+                Reservation(each.label, each.starts.timestamp() + ahead_s, each.rps or math.inf)
+                for each in self._overrides.standing("recall", "freeze", "sale")
+            ),
+            shadow=self.in_shadow,
+        )
+
+    def _carry_out(self, decision: Decision) -> None:
+        self._record(decision)
+        movers = [mover for mover in self.movers if mover.gpu.uuid in decision.gpus]
+        if decision.action == "recall":
+            self.recalls.begin(movers)
+            self._borrower.give_back(movers, self.recalls.grace_s(len(movers)))
+        elif (decision.action, decision.code) == ("lend", "trial"):
+            for mover in movers:
+                mover.begin_trial()
+        elif decision.action == "lend":
+            assert decision.job_id is not None
+            for mover in movers:
+                mover.send("training")
+            self._borrower.run(self._jobs.get(decision.job_id))
+
     def _record(self, decision: Decision) -> None:
         """A hold is journalled when its kind of reason changes, not whenever its figures do."""
         before, self.decision = self.decision, decision
-        same_kind = (before.code, before.job_id) == (decision.code, decision.job_id)
-        if not (same_kind and before.action == decision.action == "hold"):
+        if decision.action != "hold" or before._replace(reason=decision.reason) != decision:
             self._journal.record(decision.action, decision.code, decision.reason, decision.job_id)
 
-    def _lend(self, decision: Decision) -> None:
-        assert decision.job_id is not None
-        for mover in self.movers:
-            mover.send("training" if mover.gpu.uuid in decision.gpus else "serving")
-        lent = [mover for mover in self.movers if mover.goal == "training"]
-        loan = Loan(self._jobs.get(decision.job_id), lent, self._training_host)
-        self._loan = loan, asyncio.create_task(loan.run())
-
-    def _begin_recall(self) -> None:
-        self._recall = _Recall(self._clock())
-        if self._loan:
-            self._loan[0].recall(self._policy.job_stop_s)
-        else:
-            self._send_all_home()
-
-    def _close_finished_loan(self) -> None:
-        if not (self._loan and self._loan[1].done()):
-            return
-        (loan, task), self._loan = self._loan, None
-        task.result()
-        if loan.failure and not loan.recalled:
+    def _review(self, loan: Loan) -> None:
+        if loan.told_at_s is not None and loan.lease_start_s is not None:
+            stop_s = self._clock() - loan.told_at_s
+            self.lender.measured_restart(stop_s + loan.lease_start_s + _JOB_START_S)
+        if loan.failure and (lent := self._borrower.lent()):
             reason = f"the loan to {loan.job.id} broke down: {loan.failure}"
-            self._journal.record("recall", "loan_failed", reason, loan.job.id)
-            self._begin_recall()
-        elif loan.recalled:
-            self._send_all_home()
+            gpus = tuple(mover.gpu.uuid for mover in lent)
+            recall = Decision("recall", "loan_failed", reason, loan.job.id, gpus)
+            self.lender.note(recall, self._clock())
+            self._carry_out(recall)
 
-    def _send_all_home(self) -> None:
+    def _end_lapsed_moves(self) -> None:
+        """A GPU that was placed by hand goes home once serving can do without it."""
+        placed = {override.gpu for override in self._overrides.in_force("move")}
         for mover in self.movers:
-            mover.send("serving")
+            lapsed = mover.serving_host != mover.gpu.home and mover.gpu.id not in placed
+            if lapsed and not (self.in_shadow or mover.on_trial or self.why_needed(mover)):
+                mover.serve_on(mover.gpu.home)
 
-    def _time_recall(self) -> None:
-        if not self._recall:
-            return
-        took_s, deadline_s = self._clock() - self._recall.began_s, self._policy.recall_deadline_s
-        serving = sum(mover.use == "serving" for mover in self.movers)
-        reason = (
-            f"{serving} of {len(self.movers)} GPUs serve {took_s:.0f} s after the recall; "
-            f"the deadline is {deadline_s:g} s"
-        )
-        if all(mover.use in ("serving", "quarantined") for mover in self.movers):
-            self._journal.record("move", "recall_done", reason)
-            self._recall = None
-        elif took_s > deadline_s and not self._recall.overdue:
-            self._journal.record("move", "recall_overdue", reason)
-            self._recall.overdue = True
+    def _wall_s(self) -> float:
+        return self._overrides.now().timestamp()

@@ -1,22 +1,13 @@
-"""A quiet night gives the gate too few requests to judge by, so the controller sends its own."""
+"""Sends the controller's own requests, which give the gate evidence on a quiet night."""
 
+import asyncio
 import contextlib
-import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import httpx
 
-from gputide.controller import gate
-from gputide.controller.snapshot import Snapshot
 from gputide.serving.control import PROBE, TEST_HEADER
-
-PROBES_PER_S = 5
-
-
-def wants_probes(snapshot: Snapshot) -> bool:
-    rps = snapshot.traffic.last(gate.RATE_WINDOW_S).rps
-    return snapshot.waiting is not None and rps < PROBES_PER_S
 
 
 class Prober:
@@ -25,7 +16,10 @@ class Prober:
         self._gateway_urls = gateway_urls
         self._items: list[str] = []
 
-    async def probe(self) -> None:
+    async def probe(self, gateways: Iterable[int]) -> None:
+        await asyncio.gather(*(self._probe(self._gateway_urls[gateway]) for gateway in gateways))
+
+    async def _probe(self, url: str) -> None:
         """Browses on from the last answer, so that each probe reaches the model.
 
         The gateway counts it. One that never arrives leaves the evidence thin, which is a no.
@@ -33,7 +27,7 @@ class Prober:
         body: dict[str, Any] = {"recent_items": self._items}
         with contextlib.suppress(httpx.HTTPError, ValueError, KeyError):
             reply = await self._http.post(
-                f"{random.choice(self._gateway_urls)}/v1/recommend",
+                f"{url}/v1/recommend",
                 json=body,
                 headers={TEST_HEADER: PROBE},
                 timeout=2,

@@ -2,15 +2,19 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from gputide.controller import gate
+from gputide.lending import gate
 from gputide.controller.loop import Controller
 from gputide.controller.routing import Routing
-from gputide.controller.status import DecisionStatus, GpuStatus, Process, SloStatus, Status
-from gputide.controller.traffic import Traffic
+from gputide.controller.status import CapacityStatus, ForecastStatus, DecisionStatus, GpuStatus, Process, SloStatus, Status
+from gputide.controller.wiring import Parts
+from gputide.lending.capacity import Capacity
+from gputide.lending.snapshot import PoolView
+from gputide.lending.traffic import Window
 from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.errors import HostError
 from gputide.fabric.hardware.base import GpuReading
@@ -24,19 +28,11 @@ _SLO_WINDOW_S = 60
 
 
 class Reporter:
-    def __init__(
-        self,
-        plan: SitePlan,
-        controller: Controller,
-        routing: Routing,
-        agents: Mapping[str, AgentClient],
-        clock: Callable[[], float],
-    ) -> None:
+    def __init__(self, plan: SitePlan, parts: Parts) -> None:
         self._plan = plan
-        self._controller = controller
-        self._routing = routing
-        self._agents = agents
-        self._clock = clock
+        self._parts = parts
+        self._controller = parts.controller
+        self._agents = parts.around.agents
         self._registry = Registry(plan.state.models)
         self._readings: dict[str, list[GpuReading]] = {}
         self._leases: dict[str, list[Process]] = {}
@@ -46,26 +42,48 @@ class Reporter:
 
     def status(self) -> Status:
         plan, snapshot, decision = self._plan, self._controller.observe(), self._controller.decision
-        fresh = self._clock() - snapshot.observed_at_s <= gate.STALE_AFTER_S
-        gateways = self._routing.states if fresh else ()
-        traffic = snapshot.traffic if fresh else Traffic()
+        parts, outlook = self._parts, snapshot.outlook
+        silent_s = parts.around.clock() - snapshot.evidence.observed_at_s
+        fresh = silent_s <= gate.STALE_AFTER_S
+        gateways = parts.routing.states if fresh else ()
+        pool = snapshot.pool if fresh else PoolView((), Capacity())
         version, synthetic = self._model(gateways)
-        window = traffic.last(_SLO_WINDOW_S)
+        window = parts.lender.traffic.last(_SLO_WINDOW_S) if fresh else Window()
+        rankers_rps, gateway_rps = pool.rankers_rps("serving"), pool.capacity.gateway_rps
+        problems = {gateway.store_problem for gateway in gateways if gateway.store_problem}
+        if not fresh:
+            problems.add(f"a gateway has not answered for {silent_s:.0f} s; see logs/gateway-*.log")
         return Status(
             simulated=plan.simulated,
             gpus=self._gpus(),
-            rankers=sum(gpu.capacity_rps > 0 for gpu in snapshot.gpus) if fresh else 0,
+            rankers=sum(gpu.capacity_rps > 0 for gpu in pool.at("serving")),
             model_version=version,
             synthetic_model=synthetic,
-            requests_per_s=round(traffic.last(gate.RATE_WINDOW_S).rps, 1),
-            capacity_rps=round(gate.capacity_without(snapshot, ()), 1) if fresh else 0,
+            requests_per_s=round(snapshot.evidence.rps, 1) if fresh else 0,
+            capacity_rps=round(pool.capacity.holds_rps(rankers_rps, plan.config.slo), 1),
+            measured=CapacityStatus(
+                rankers_rps=round(rankers_rps, 1),
+                cpu_rps=round(pool.capacity.cpu_rps, 1),
+                gateway_rps=round(gateway_rps, 1) if 0 < gateway_rps < math.inf else None,
+            ),
+            forecast=ForecastStatus(
+                peak_rps=round(outlook.soon_rps, 1),
+                margin_rps=round(outlook.margin_rps, 1),
+                horizon_s=round(outlook.horizon_s, 1),
+                history_days=round(parts.lender.forecaster.season.days, 2),
+            ),
             slo=SloStatus(
                 **plan.config.slo.model_dump(),
                 window_s=round(window.seconds, 1),
                 requests=window.answered,
                 attainment=window.attainment,
             ),
-            decision=DecisionStatus.model_validate(decision, from_attributes=True),
+            decision=DecisionStatus.model_validate(decision._asdict()),
+            shadow=snapshot.pool.shadow,
+            overrides=parts.overrides.standing(),
+            recall_deadline_s=plan.config.policy.recall_deadline_s,
+            last_recall=self._controller.recalls.last,
+            problems=sorted(problems),
             gateway_urls=plan.gateway_urls,
             admin_url=plan.admin_url,
             ray_address=plan.cluster.address,
@@ -85,9 +103,20 @@ class Reporter:
         yield gpus
         yield GaugeMetricFamily(
             "gputide_capacity_requests_per_second",
-            "What the serving GPUs and the gateways' CPUs can score.",
+            "What serving holds within the SLO.",
             value=status.capacity_rps,
         )
+        yield GaugeMetricFamily(
+            "gputide_forecast_requests_per_second",
+            "The most load expected within the time of a recall, with the margin.",
+            value=status.forecast.peak_rps,
+        )
+        if recall := status.last_recall:
+            help_text = "The last recall's time, by phase and in total."
+            times = GaugeMetricFamily("gputide_last_recall_seconds", help_text, labels=["phase"])
+            for phase, seconds in {**recall.phases_s, "total": recall.took_s}.items():
+                times.add_metric([phase], seconds)
+            yield times
 
     def _model(self, gateways: Sequence[GatewayState]) -> tuple[str | None, bool]:
         """Its version, and whether it is synthetic. A damaged registry must not hide the rest."""
@@ -99,6 +128,7 @@ class Reporter:
 
     def _gpus(self) -> list[GpuStatus]:
         movers = {mover.gpu: mover for mover in self._controller.movers}
+        cordoned = {override.gpu for override in self._parts.overrides.in_force("cordon")}
         readings = {reading.uuid: reading for host in self._readings.values() for reading in host}
         return [
             GpuStatus(
@@ -106,7 +136,8 @@ class Reporter:
                 uuid=gpu.uuid,
                 host=movers[gpu].host,
                 use=movers[gpu].use,
-                step=movers[gpu].step,
+                cordoned=gpu.id in cordoned,
+                step="trial" if movers[gpu].on_trial else movers[gpu].step,
                 problem=movers[gpu].problem,
                 telemetry=readings.get(gpu.uuid),
             )

@@ -1,26 +1,27 @@
 """Tells the gateways which rankers to use, and keeps what they last reported."""
 
 import asyncio
+import math
 from collections.abc import Callable, Sequence
 
-from gputide.controller import gate
-from gputide.controller.traffic import Traffic, TrafficLog
+from gputide.lending.capacity import Capacity
 from gputide.serving.control import GatewayClient, GatewayState, Route
 
 
 class Routing:
     def __init__(
-        self, gateways: Sequence[GatewayClient], calm_s: float, clock: Callable[[], float]
+        self,
+        gateways: Sequence[GatewayClient],
+        on_reading: Callable[[Sequence[GatewayState]], None],
     ) -> None:
         self._gateways = gateways
-        self._clock = clock
+        self._on_reading = on_reading
         self._routes: dict[str, Route] = {}
         # The routes that `states` reports on. What it says of any other is out of date.
         self._reported: set[str] = set()
+        self._last_known_rps: dict[str, float] = {}
         self._syncing = asyncio.Lock()
-        self._log = TrafficLog(max(calm_s, gate.EVIDENCE_WINDOW_S), gate.STALE_AFTER_S)
         self.states: Sequence[GatewayState] = ()
-        self.observed_at_s = clock()
 
     def add(self, gpu: str, host: str) -> None:
         self._routes[gpu] = Route(gpu, host)
@@ -38,13 +39,10 @@ class Routing:
             await asyncio.gather(*calls, return_exceptions=True)
             self.states = [call.result() for call in calls]
             self._reported = {route.gpu for route in routes} & self._routes.keys()
-            self._log.record(self._clock(), [state.counts for state in self.states])
-            # A lone reading gives no rate, so gateways that answer only now and then are silent.
-            if self._log.has_evidence:
-                self.observed_at_s = self._clock()
-
-    def traffic(self) -> Traffic:
-        return self._log.traffic()
+            for gpu in self._reported:
+                if rps := self.ranker_rps(gpu):
+                    self._last_known_rps[gpu] = rps
+            self._on_reading(self.states)
 
     def ranker_rps(self, gpu: str) -> float:
         """Zero unless every gateway routes to it."""
@@ -52,5 +50,15 @@ class Routing:
             return 0.0
         return min((state.rankers.get(gpu, 0.0) for state in self.states), default=0.0)
 
-    def cpu_rps(self) -> float:
-        return sum(state.cpu_rps for state in self.states)
+    def expected_rps(self, gpu: str) -> float:
+        """What it scored when it last served; if it never has, what the slowest other did."""
+        known = self._last_known_rps
+        return known.get(gpu) or min(known.values(), default=0.0)
+
+    def capacity(self) -> Capacity:
+        return Capacity(
+            cpu_rps=sum(state.cpu_rps for state in self.states),
+            gateway_rps=sum(state.gateway_rps or math.inf for state in self.states),
+            lone_s=max((state.lone_s for state in self.states), default=0.0),
+            burst_s=min((state.burst_s for state in self.states), default=0.0),
+        )

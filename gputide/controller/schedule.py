@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from gputide.controller.jobs import JobQueue, Submission
 from gputide.controller.journal import Journal
-from gputide.controller.settings import ScheduleSettings
+from gputide.lending.settings import ScheduleSettings
 from gputide.errors import UsageError
 
 _MARK = "nightly"

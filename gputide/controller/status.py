@@ -1,9 +1,14 @@
 """The site's state and its reason, as `gputide status` and the admin API show it."""
 
+from typing import Literal
+
 from pydantic import BaseModel
 
-from gputide.controller.snapshot import Use
+from gputide.controller.measurements import RecallTimes
+from gputide.controller.overrides import Override
 from gputide.fabric.hardware.base import GpuReading
+
+Use = Literal["serving", "training", "moving", "quarantined"]
 
 
 class GpuStatus(BaseModel):
@@ -11,6 +16,7 @@ class GpuStatus(BaseModel):
     uuid: str
     host: str | None
     use: Use
+    cordoned: bool
     # While it moves: the step under way, and why the last try failed.
     step: str | None
     problem: str | None
@@ -23,6 +29,22 @@ class SloStatus(BaseModel):
     window_s: float
     requests: int
     attainment: float | None
+
+
+class ForecastStatus(BaseModel):
+    # The most load expected within `horizon_s`, with the margin.
+    peak_rps: float
+    margin_rps: float
+    horizon_s: float
+    history_days: float
+
+
+class CapacityStatus(BaseModel):
+    """What each part can take flat out, in requests a second."""
+
+    rankers_rps: float
+    cpu_rps: float
+    gateway_rps: float | None
 
 
 class DecisionStatus(BaseModel):
@@ -44,9 +66,17 @@ class Status(BaseModel):
     model_version: str | None
     synthetic_model: bool
     requests_per_s: float
+    # What serving holds within the SLO.
     capacity_rps: float
+    measured: CapacityStatus
+    forecast: ForecastStatus
     slo: SloStatus
     decision: DecisionStatus
+    shadow: bool
+    overrides: list[Override]
+    recall_deadline_s: float
+    last_recall: RecallTimes | None
+    problems: list[str]
     gateway_urls: list[str]
     admin_url: str
     ray_address: str

@@ -49,7 +49,7 @@ class Move:
         if self.source is not None:
             steps += [Step.END_LEASE]
         if self.source not in (None, self.target):
-            # Never a detach without a release that succeeded just before it.
+            # Never a detach without a release that succeeded in the same move.
             steps += [Step.RELEASE, Step.DETACH]
         if self.source != self.target:
             steps += [Step.ATTACH]
@@ -74,9 +74,16 @@ class Steps:
     ) -> None:
         self._chassis = chassis
         self._agents = agents
-        self._routing = routing
+        self.routing = routing
         self._scaler = scaler
-        self._starts = asyncio.Semaphore(parallel_starts)
+        # The chassis writes one change at a time. If each GPU's detach and attach share a turn,
+        # the first is home after one move, and not after all the detaches.
+        chassis_turn = asyncio.Semaphore(1)
+        self.turns = {
+            Step.DETACH: chassis_turn,
+            Step.ATTACH: chassis_turn,
+            Step.START_RANKER: asyncio.Semaphore(parallel_starts),
+        }
         self._poll_s = poll_s
         self._actions: dict[Step, Callable[[Move], Awaitable[None]]] = {
             Step.STOP_ROUTING: self._stop_routing,
@@ -94,17 +101,17 @@ class Steps:
     async def take(self, step: Step, move: Move) -> None:
         await self._actions[step](move)
 
-    async def lease_is_gone(self, gpu: PoolGpu) -> bool:
+    async def lease_is_gone(self, gpu: PoolGpu, host: str) -> bool:
         """An agent that does not answer proves nothing: its ranker may well be serving."""
         with contextlib.suppress(HostError):
-            return await self._agents[gpu.home].live_lease(serving_lease(gpu)) is None
+            return await self._agents[host].live_lease(serving_lease(gpu)) is None
         return False
 
     async def _stop_routing(self, move: Move) -> None:
-        self._routing.remove(move.gpu.uuid)
+        self.routing.remove(move.gpu.uuid)
         # A gateway that misses this falls back by itself, so it must not hold up a recall.
         with contextlib.suppress(ServingError):
-            await self._routing.sync()
+            await self.routing.sync()
 
     async def _end_lease(self, move: Move) -> None:
         agent = self._source_agent(move)
@@ -132,11 +139,11 @@ class Steps:
 
     async def _start_ranker(self, move: Move) -> None:
         gpu, agent, lease = move.gpu, self._agents[move.target], serving_lease(move.gpu)
-        async with self._starts, _within(_WARM_UP_TIMEOUT_S, "its ranker is not warm"):
+        async with _within(_WARM_UP_TIMEOUT_S, "its ranker is not warm"):
             await agent.start_lease(lease, LeaseRequest(purpose="serving", gpus=[gpu.uuid]))
             await self._scaler.scale(gpu.uuid, 1)
-            self._routing.add(gpu.uuid, move.target)
-            while not self._routing.ranker_rps(gpu.uuid):
+            self.routing.add(gpu.uuid, move.target)
+            while not self.routing.ranker_rps(gpu.uuid):
                 if not await agent.live_lease(lease):
                     raise HostError(f"its Ray node died; see logs/lease-{lease}.log")
                 await asyncio.sleep(self._poll_s)

@@ -1,5 +1,6 @@
 """A job's folder: its code, its data, its checkpoints and its output."""
 
+import contextlib
 import dataclasses
 import shutil
 import tarfile
@@ -86,6 +87,15 @@ class Workspaces:
     def result(self, job: Job) -> dict[str, Any] | None:
         outcome = None if job.command else read_outcome(self._folder(job, "run"))
         return dataclasses.asdict(outcome) if outcome else None
+
+    def traces_of_work(self, job: Job) -> object:
+        """A value that changes whenever the job prints, or writes in its run folder."""
+        newest_ns = size = 0
+        for path in (log_path(self._state, job.id), *self._folder(job, "run").rglob("*")):
+            with contextlib.suppress(OSError):  # The job may be renaming it.
+                found = path.lstat()
+                newest_ns, size = max(newest_ns, found.st_mtime_ns), size + found.st_size
+        return newest_ns, size
 
     def tidy(self, job: Job) -> None:
         """Removes the copies made for a job that has finished. What it wrote stays."""

@@ -7,7 +7,7 @@ import time
 import httpx
 import psutil
 
-from gputide.controller.policy import REFUSALS
+from gputide.lending.policy import REFUSALS
 from gputide.demo.day import Day
 from gputide.demo.result import DayResult
 from gputide.demo.shop import DemoShop

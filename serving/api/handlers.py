@@ -1,6 +1,5 @@
 """What each route does. A method for each of the contract's operations, by its name."""
 
-import os
 import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -13,7 +12,7 @@ from gputide.serving.api.asgi import Reply, Request, json_reply
 from gputide.serving.api.contract import USERS_PREFIX
 from gputide.serving.api.reading import Reader, read_path_id, read_recommend_query
 from gputide.serving.api.to_store import to_events, to_item_changes
-from gputide.serving.control import PROBE, TEST_HEADER, GatewayState, Route
+from gputide.serving.control import PROBE, TEST_HEADER, Route
 from gputide.serving.engine import Engine
 from gputide.serving.errors import ApiError
 from gputide.serving.meter import Meter
@@ -92,17 +91,9 @@ class Handlers:
         return json_reply(self._openapi)
 
     async def set_routes(self, request: Request) -> Reply:
-        scorers = self._engine.scorers
-        scorers.rankers.set_routes(msgspec.json.decode(await request.body(), type=list[Route]))
-        return json_reply(
-            GatewayState(
-                model_version=self._engine.model.version,
-                rankers=scorers.rankers.ready(),
-                cpu_rps=scorers.cpu_rps,
-                counts=self._meter.counts(),
-                pid=os.getpid(),
-            )
-        )
+        routes = msgspec.json.decode(await request.body(), type=list[Route])
+        self._engine.scorers.rankers.set_routes(routes)
+        return json_reply(self._meter.state())
 
     async def _metered(
         self,
@@ -111,7 +102,7 @@ class Handlers:
         answering: Awaitable[schemas.Recommendation],
     ) -> Reply:
         if request.header(TEST_HEADER) != PROBE.encode():
-            self._meter.arrived()
+            self._meter.arrived(shopper=not _is_test(request))
         answer = None
         try:
             answer = await answering

@@ -13,13 +13,14 @@ from gputide.serving import specs
 from gputide.serving.assembly import assemble_gateway, device_scorer
 from gputide.serving.errors import ServingError
 from gputide.serving.scoring import Query, Ranking
+from gputide.serving.speed import Speed
 
 
 class RankerReplica:
     def __init__(self, spec: specs.RankerSpec) -> None:
         self._scorer = device_scorer(spec.registry, spec.paced_rps, use_gpu=True)
 
-    async def load(self, version: str) -> float:
+    async def load(self, version: str) -> Speed:
         return await self._scorer.load(version)
 
     async def score(self, batch: Sequence[Query]) -> list[Ranking]:
@@ -34,9 +35,9 @@ class RemoteRanker:
         self._load = handle.options(method_name="load")
         self._score = handle.options(method_name="score")
 
-    async def load(self, version: str) -> float:
-        capacity_rps: float = await self._load.remote(version)
-        return capacity_rps
+    async def load(self, version: str) -> Speed:
+        speed: Speed = await self._load.remote(version)
+        return speed
 
     async def score(self, batch: Sequence[Query]) -> list[Ranking]:
         rankings: list[Ranking] = await self._score.remote(batch)

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gputide.controller import gate
-from gputide.controller.policy import decide
-from gputide.controller.settings import PolicySettings
-from gputide.controller.snapshot import GpuView, JobView, LoanView, Snapshot
-from gputide.controller.traffic import Traffic, Window
+from gputide.lending import gate
+from gputide.lending.policy import decide
+from gputide.lending.settings import PolicySettings
+from gputide.lending.snapshot import GpuView, JobView, LoanView, Snapshot
+from gputide.lending.traffic import Traffic, Window
 from gputide.serving.settings import SloSettings
 
 NOW_S = 1000

@@ -10,7 +10,7 @@ from gputide.controller.database import open_database
 from gputide.controller.jobs import JobQueue, Submission
 from gputide.controller.journal import Journal
 from gputide.controller.schedule import queue_nightly_if_due
-from gputide.controller.settings import ScheduleSettings
+from gputide.lending.settings import ScheduleSettings
 
 NOON = datetime(2026, 1, 10, 12, tzinfo=UTC)
 DAY = timedelta(days=1)

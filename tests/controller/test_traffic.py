@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from gputide.controller.routing import Routing
-from gputide.controller.traffic import TrafficLog, Window
+from gputide.lending.traffic import TrafficLog, Window
 from gputide.serving.control import Counts
 from gputide.serving.errors import ServingError
 from tests.controller.fakes import GPU_RPS, WARM_UP_S, FakeGateway

@@ -14,7 +14,7 @@ from gputide.controller.loop import Controller
 from gputide.controller.mover import Mover, MoverTiming
 from gputide.controller.pool import Pool, PoolGpu
 from gputide.controller.routing import Routing
-from gputide.controller.settings import PolicySettings
+from gputide.lending.settings import PolicySettings
 from gputide.controller.steps import Steps
 from gputide.fabric.drivers.redfish_zones import RedfishZonesDriver
 from gputide.fabric.simulator.app import create_app

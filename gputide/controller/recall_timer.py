@@ -1,0 +1,94 @@
+"""Times each recall, phase by phase, against its deadline."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gputide.controller.journal import Journal, utc_now
+from gputide.controller.measurements import STOP_JOB, Measurements, RecallTimes
+from gputide.controller.mover import Mover
+from gputide.lending.lender import RECALLS_REMEMBERED, Lender
+from gputide.wording import count
+
+_HEADROOM = 1.2
+# Enough for most jobs to save. A deadline that leaves less would be missed anyway.
+_LEAST_GRACE_S = 2
+
+
+@dataclass
+class _Recall:
+    began_s: float
+    movers: Sequence[Mover]
+    # An undone trial moves nothing, and so says nothing of how long a move home takes.
+    moves: bool
+    stop_job_s: float | None = None
+    overdue: bool = False
+
+
+class RecallTimer:
+    def __init__(
+        self, lender: Lender, journal: Journal, kept: Measurements, clock: Callable[[], float]
+    ) -> None:
+        self._lender = lender
+        self._journal = journal
+        self._kept = kept
+        self._clock = clock
+        self._running: list[_Recall] = []
+        self._recent = kept.recalls(RECALLS_REMEMBERED)
+        for recall in self._recent:
+            lender.measured_recall(recall.took_s)
+
+    @property
+    def last(self) -> RecallTimes | None:
+        return self._recent[-1] if self._recent else None
+
+    def grace_s(self, gpus: int) -> float:
+        """The time that a job gets to stop: no more than the way home leaves of the deadline."""
+        policy = self._lender.policy
+        ways_home_s = [
+            (recall.took_s - recall.phases_s[STOP_JOB]) * max(1, gpus / recall.gpus)
+            for recall in self._recent
+        ]
+        # Scaling a small recall up overstates a large one, so the most hopeful figure is taken.
+        way_home_s = min(ways_home_s, default=policy.recall_deadline_s / 2)
+        left_s = policy.recall_deadline_s - _HEADROOM * way_home_s
+        return min(policy.job_stop_s, max(left_s, _LEAST_GRACE_S))
+
+    def begin(self, movers: Sequence[Mover]) -> None:
+        moves = not all(mover.on_trial for mover in movers)
+        self._running.append(_Recall(self._clock(), movers, moves))
+
+    def check(self) -> None:
+        self._running = [recall for recall in self._running if not self._is_over(recall)]
+
+    def _is_over(self, recall: _Recall) -> bool:
+        took_s, deadline_s = self._clock() - recall.began_s, self._lender.policy.recall_deadline_s
+        if recall.stop_job_s is None and all(mover.goal == "serving" for mover in recall.movers):
+            recall.stop_job_s = took_s
+        serving = sum(mover.use == "serving" for mover in recall.movers)
+        reason = (
+            f"{serving} of {count(len(recall.movers), 'GPU')} serving {took_s:.0f} s after the "
+            f"recall; the deadline is {deadline_s:g} s"
+        )
+        if any(mover.use not in ("serving", "quarantined") for mover in recall.movers):
+            if took_s > deadline_s and not recall.overdue:
+                self._journal.record("move", "recall_overdue", reason)
+                recall.overdue = True
+            return False
+        if recall.moves and serving == len(recall.movers):
+            phases = self._measure(recall, took_s).phases_s.items()
+            reason += f" ({', '.join(f'{name} {seconds:.1f} s' for name, seconds in phases)})"
+        self._journal.record("move", "recall_done", reason)
+        return True
+
+    def _measure(self, recall: _Recall, took_s: float) -> RecallTimes:
+        phases = {STOP_JOB: round(recall.stop_job_s or 0, 2)}
+        for mover in sorted(recall.movers, key=lambda mover: -len(mover.took_s)):
+            for phase, seconds in mover.took_s.items():
+                phases[phase] = max(phases.get(phase, 0), round(seconds, 2))
+        times = RecallTimes(
+            time=utc_now(), gpus=len(recall.movers), took_s=round(took_s, 2), phases_s=phases
+        )
+        self._kept.record_recall(times)
+        self._recent = [*self._recent, times][-RECALLS_REMEMBERED:]
+        self._lender.measured_recall(took_s)
+        return times

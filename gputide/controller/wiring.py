@@ -1,0 +1,86 @@
+"""Puts a controller together from its collaborators, real or fake."""
+
+import sqlite3
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from gputide.config.schema import Config
+from gputide.controller.jobs import JobQueue
+from gputide.controller.journal import Journal
+from gputide.controller.loan import TrainingHost
+from gputide.controller.loop import Controller
+from gputide.controller.measurements import Measurements
+from gputide.controller.mover import Mover, MoverTiming
+from gputide.controller.order_desk import OrderDesk
+from gputide.controller.overrides import Overrides
+from gputide.controller.pool import Pool
+from gputide.controller.routing import Routing
+from gputide.controller.steps import Steps
+from gputide.controller.workspace import Workspaces
+from gputide.fabric.agent.client import AgentClient
+from gputide.fabric.drivers.base import ChassisDriver
+from gputide.lending.forecast.forecaster import Forecaster
+from gputide.lending.forecast.season import Season
+from gputide.lending.lender import Lender
+from gputide.serving.control import GatewayClient, GatewayState
+from gputide.serving.ray_serve.scaler import RankerScaler
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    pool: Pool
+    chassis: ChassisDriver
+    agents: Mapping[str, AgentClient]
+    gateways: Sequence[GatewayClient]
+    scaler: RankerScaler
+    workspaces: Workspaces
+    database: sqlite3.Connection
+    parallel_starts: int
+    clock: Callable[[], float]
+    now: Callable[[], datetime]
+
+
+class Parts:
+    def __init__(
+        self,
+        config: Config,
+        around: Surroundings,
+        seed: Mapping[int, float] | None = None,
+        timing: MoverTiming | None = None,
+    ) -> None:
+        self.around = around
+        database, clock, pool = around.database, around.clock, around.pool
+        self.journal = Journal(database, around.now)
+        self.jobs = JobQueue(database, self.journal, around.now)
+        self.overrides = Overrides(database, self.journal, around.now)
+        self.measurements = Measurements(database)
+        history = {**(seed or {}), **self.measurements.load_history()}
+        season = Season(config.schedule.zone, history, self.measurements.record_load)
+        self.lender = Lender(config.policy, config.slo, Forecaster(season, config.slo), clock())
+        self.routing = Routing(around.gateways, self._take_reading)
+        steps = Steps(
+            around.chassis,
+            around.agents,
+            self.routing,
+            around.scaler,
+            parallel_starts=around.parallel_starts,
+        )
+        agent, stall_s = around.agents[pool.training_host], config.policy.job_stall_s
+        self.controller = Controller(
+            movers=[
+                Mover(gpu, pool.training_host, steps, self.journal, timing or MoverTiming(), clock)
+                for gpu in pool.in_lending_order()
+            ],
+            routing=self.routing,
+            lender=self.lender,
+            training_host=TrainingHost(agent, self.jobs, around.workspaces, clock, stall_s),
+            journal=self.journal,
+            overrides=self.overrides,
+            measurements=self.measurements,
+        )
+        self.orders = OrderDesk(self.controller, self.overrides, config.schedule)
+
+    def _take_reading(self, states: Sequence[GatewayState]) -> None:
+        counts, queued = [state.counts for state in states], sum(state.queued for state in states)
+        self.lender.record(self.around.clock(), self.around.now().timestamp(), counts, queued)

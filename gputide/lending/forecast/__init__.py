@@ -1,0 +1,1 @@
+"""How much load to be ready for."""

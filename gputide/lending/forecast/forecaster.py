@@ -1,0 +1,115 @@
+"""Joins the present level, its trend, the season and the margin into an outlook."""
+
+import bisect
+import math
+from typing import NamedTuple
+
+from gputide.lending.forecast.margin import Margin
+from gputide.lending.forecast.persistence import Persistence
+from gputide.lending.forecast.season import Season
+from gputide.lending.traffic import RATE_WINDOW_S, TrafficLog, Window
+from gputide.serving.settings import SloSettings
+
+_LEVEL_WINDOW_S = 30.0
+# A change of this many standard deviations of chance is followed at once.
+_SIGNIFICANT = 4
+_TREND_STEP_S = 120.0
+_EARLIER_S = 60.0
+_SAMPLE_S = 10.0
+_KEPT_S = 3600.0
+# The morning's rise may come this much sooner than it did before.
+_EARLY_S = 600.0
+# Of the error budget, the share that the margin may leave uncovered. Far less is really missed,
+# since GPUs come whole and a lend needs more room than this.
+_BUDGET_SHARE = 0.3
+
+
+class Outlook(NamedTuple):
+    """The most load to be ready for, with the margin."""
+
+    # Until past a recall; until past a worthwhile loan; and the highest `soon` of as long ago.
+    soon_rps: float = 0.0
+    later_rps: float = 0.0
+    lately_rps: float = 0.0
+    margin_rps: float = 0.0
+    horizon_s: float = 0.0
+    # The load of a minute ago.
+    earlier_rps: float = 0.0
+
+
+class _Sample(NamedTuple):
+    level_rps: float
+    mean_rps: float
+    forecast_rps: float
+    # Without a load test, which must teach the forecast nothing.
+    natural: bool
+
+
+class Forecaster:
+    """Times are seconds since 1970."""
+
+    def __init__(self, season: Season, slo: SloSettings) -> None:
+        self.season = season
+        self._margin = Margin(_BUDGET_SHARE * (1 - slo.target))
+        self._persistence = Persistence()
+        self._level_rps = 0.0
+        self._times: list[float] = []
+        self._samples: list[_Sample] = []
+
+    def observe(self, now_s: float, window: Window, traffic: TrafficLog, horizon_s: float) -> None:
+        self.season.observe(now_s, window.seconds, window.shoppers)
+        short, long = traffic.last(RATE_WINDOW_S), traffic.last(_LEVEL_WINDOW_S)
+        chance = math.sqrt(max(long.rps, 1) / max(short.seconds, 0.1))
+        self._level_rps = short.rps if abs(short.rps - long.rps) > _SIGNIFICANT * chance else long.rps
+
+        since_s = now_s - self._times[-1] if self._times else math.inf
+        if not 0 <= since_s <= max(_TREND_STEP_S, 2 * window.seconds):  # A gap, or a clock was set.
+            self._times, self._samples = [], []
+        elif since_s < _SAMPLE_S:
+            return
+        natural = long.shoppers >= 0.99 * long.arrivals
+        made = self._sample_at(now_s - since_s / 2 - horizon_s)
+        if made and made.natural and natural:
+            self._margin.learn(made.forecast_rps, self._level_rps, since_s)
+            self._persistence.learn(made.mean_rps, made.level_rps, self._level_rps, since_s)
+        self._persistence.follow(self._level_rps, abs(since_s))
+        sample = _Sample(self._level_rps, self._persistence.mean_rps, self._peak(now_s, horizon_s), natural)
+        self._times.append(now_s)
+        self._samples.append(sample)
+        if now_s - self._times[0] > 2 * (_KEPT_S + horizon_s):
+            del self._times[: len(self._times) // 2], self._samples[: len(self._samples) // 2]
+
+    def outlook(self, now_s: float, horizon_s: float, loan_s: float) -> Outlook:
+        soon = self._peak(now_s, horizon_s)
+        later = self._peak(now_s, horizon_s, beyond_s=loan_s)
+        recent = self._samples[bisect.bisect_left(self._times, now_s - loan_s) :]
+        lately = max([soon, *[sample.forecast_rps for sample in recent]])
+        margin = self._margin.over(soon)
+        earlier = self._sample_at(now_s - _EARLIER_S) or next(iter(self._samples), None)
+        return Outlook(
+            soon_rps=soon + margin,
+            later_rps=later + self._margin.over(later),
+            lately_rps=lately + self._margin.over(lately),
+            margin_rps=margin,
+            horizon_s=horizon_s,
+            earlier_rps=earlier.level_rps if earlier else self._level_rps,
+        )
+
+    def _peak(self, now_s: float, horizon_s: float, beyond_s: float = 0) -> float:
+        mean, lasting = self._persistence.mean_rps, self._persistence.share
+        base = mean + lasting * (self._level_rps - mean)
+        trend = lasting * min(base, self._slope(now_s) * horizon_s)
+        until_s = now_s + horizon_s + beyond_s + _EARLY_S
+        return base + max(trend, self.season.rise(base, now_s, until_s))
+
+    def _slope(self, now_s: float) -> float:
+        """The lesser of the last two rises: one step up is no trend."""
+        before, first = (self._sample_at(now_s - n * _TREND_STEP_S) for n in (1, 2))
+        if before is None or first is None:
+            return 0.0
+        rise = min(self._level_rps - before.level_rps, before.level_rps - first.level_rps)
+        return max(0.0, rise) / _TREND_STEP_S
+
+    def _sample_at(self, time_s: float) -> _Sample | None:
+        index = bisect.bisect_right(self._times, time_s)
+        return self._samples[index - 1] if index else None

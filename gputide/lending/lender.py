@@ -1,0 +1,111 @@
+"""Remembers what the policy needs to be shown. A site and `simulate` each drive one of these."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+
+from gputide.lending import gate
+from gputide.lending.forecast.forecaster import Forecaster
+from gputide.lending.policy import decide
+from gputide.lending.recalls import is_overloaded
+from gputide.lending.settings import PolicySettings
+from gputide.lending.snapshot import Burn, Decision, Evidence, Past, PoolView, Snapshot
+from gputide.lending.traffic import RATE_WINDOW_S, TrafficLog
+from gputide.serving.control import Counts
+from gputide.serving.settings import SloSettings
+
+# Recalls that show the gate to have been wrong. Each one within the hour lengthens the cool-down.
+_SETBACKS = frozenset({"slo", "queue", "trial_failed", "loan_failed"})
+_SETBACKS_COUNT_S = 3600
+# These say nothing about the traffic, so no cool-down follows.
+_ROUTINE = frozenset({"done", "surplus", "too_few", "freeze", "kept", "shadow"})
+_QUEUE_READINGS = 3
+RECALLS_REMEMBERED = 10
+_HORIZON_FACTOR = 1.25
+
+
+class Lender:
+    def __init__(
+        self,
+        policy: PolicySettings,
+        slo: SloSettings,
+        forecaster: Forecaster,
+        now_s: float,
+        max_gap_s: float = gate.STALE_AFTER_S,
+    ) -> None:
+        self.policy = policy
+        self.slo = slo
+        self.forecaster = forecaster
+        self._calm_s = max(policy.calm_s, RATE_WINDOW_S)
+        keep_s = max(gate.EVIDENCE_WINDOW_S, policy.trial_s, gate.BURN_VETOES[-1][0] * self._calm_s)
+        self.traffic = TrafficLog(keep_s=keep_s, calm_s=policy.calm_s, max_gap_s=max_gap_s)
+        self._observed_at_s = now_s
+        self._queued: deque[int] = deque([0], _QUEUE_READINGS)
+        self._past = Past(restart_s=policy.job_stop_s)
+        self._recall_times_s: deque[float] = deque(maxlen=RECALLS_REMEMBERED)
+        self._setbacks: deque[float] = deque()
+        self._cool_down_s = 0.0
+
+    @property
+    def horizon_s(self) -> float:
+        """Past the slowest recent recall. Until one has been measured, the deadline."""
+        slowest_s = max(self._recall_times_s, default=None)
+        return self.policy.recall_deadline_s if slowest_s is None else _HORIZON_FACTOR * slowest_s
+
+    def record(self, now_s: float, wall_s: float, counts: Sequence[Counts], queued: int) -> None:
+        """Takes one reading of all gateways. A lone one gives no rate, and so is no evidence."""
+        if window := self.traffic.record(now_s, counts):
+            self._observed_at_s = now_s
+            self._queued.append(queued)
+            self.forecaster.observe(wall_s, window, self.traffic, self.horizon_s)
+
+    def measured_recall(self, took_s: float) -> None:
+        self._recall_times_s.append(took_s)
+
+    def measured_restart(self, took_s: float) -> None:
+        self._past = self._past._replace(restart_s=took_s)
+
+    def snapshot(self, pool: PoolView, wall_s: float) -> Snapshot:
+        outlook = self.forecaster.outlook(wall_s, self.horizon_s, self.policy.calm_s)
+        return Snapshot(pool, self._evidence(), outlook, self._past)
+
+    def decide(self, pool: PoolView, now_s: float, wall_s: float) -> Decision:
+        if self._cool_down_s:
+            # It counts from when the recalled GPUs are home.
+            self._past = self._past._replace(no_lend_before_s=now_s + self._cool_down_s)
+            if not pool.at("returning"):
+                self._cool_down_s = 0
+        snapshot = self.snapshot(pool, wall_s)
+        decision = decide(snapshot, self.policy, self.slo, now_s)
+        if is_overloaded(snapshot, self.slo):
+            self._past = self._past._replace(overloaded_at_s=now_s)
+        self.note(decision, now_s)
+        return decision
+
+    def note(self, decision: Decision, now_s: float) -> None:
+        if (decision.action, decision.code) == ("lend", "trial"):
+            self._past = self._past._replace(trial_began_s=now_s)
+        elif decision.action == "recall" and decision.code not in _ROUTINE:
+            if decision.code in _SETBACKS:
+                self._setbacks.append(now_s)
+            while self._setbacks and self._setbacks[0] < now_s - _SETBACKS_COUNT_S:
+                self._setbacks.popleft()
+            self._cool_down_s = self._calm_s * max(1, len(self._setbacks))
+
+    def _evidence(self) -> Evidence:
+        traffic, calm_s = self.traffic, self._calm_s
+        return Evidence(
+            observed_at_s=self._observed_at_s,
+            moved_at_s=min(traffic.moved_at_s, default=-math.inf),
+            covered_s=traffic.covered_s,
+            rps=traffic.rps,
+            calm_peak_rps=traffic.calm_peak_rps,
+            queued=min(self._queued),
+            record=traffic.last(calm_s, gate.MIN_ANSWERS, gate.EVIDENCE_WINDOW_S),
+            recent=traffic.last(gate.BURN_WINDOW_S),
+            trial=traffic.since(self._past.trial_began_s),
+            burns=tuple(
+                Burn(traffic.last(long * calm_s), traffic.last(short * calm_s), limit)
+                for long, short, limit in gate.BURN_VETOES
+            ),
+        )

@@ -1,0 +1,117 @@
+"""What the policy is shown, and what it may answer."""
+
+import math
+from typing import Literal, NamedTuple
+
+from gputide.lending.capacity import Capacity
+from gputide.lending.forecast.forecaster import Outlook
+from gputide.lending.traffic import Window
+
+# A loan takes a GPU through these in order. One that is starting for the first time is `returning`.
+Stage = Literal["serving", "trial", "leaving", "lent", "returning", "quarantined"]
+# Those that a recall can bring back.
+AWAY: tuple[Stage, ...] = ("trial", "leaving", "lent")
+
+
+class GpuView(NamedTuple):
+    uuid: str
+    stage: Stage
+    # While serving, zero unless every gateway routes to it. Otherwise what it is expected to score.
+    capacity_rps: float = 0.0
+    # Its last trip to the training host failed, so it is not sent again for now.
+    barred: bool = False
+    # An operator has cordoned it or placed it by hand.
+    kept: bool = False
+
+
+class JobView(NamedTuple):
+    id: str
+    min_gpus: int
+    max_gpus: int
+
+
+class LoanView(NamedTuple):
+    began_s: float
+    stopping: bool = False
+
+
+class Reservation(NamedTuple):
+    """A time for which an operator wants capacity: a sale's rate, or for a freeze, all there is."""
+
+    label: str
+    starts_s: float
+    rps: float = math.inf
+
+    @property
+    def is_freeze(self) -> bool:
+        return self.rps == math.inf
+
+
+class Burn(NamedTuple):
+    """The error budget burns too fast if both windows spend it at `limit` times the fair rate."""
+
+    long: Window
+    short: Window
+    limit: float
+
+
+class Evidence(NamedTuple):
+    # When all gateways last gave evidence, or else when the controller started.
+    observed_at_s: float
+    # When the quietest gateway was last seen to answer a request.
+    moved_at_s: float
+    covered_s: float = 0.0
+    rps: float = 0.0
+    calm_peak_rps: float = 0.0
+    # The fewest requests that were waiting at any of the last readings.
+    queued: int = 0
+    # What a lend is judged by, what a recall is, and what has happened in the trial.
+    record: Window = Window()
+    recent: Window = Window()
+    trial: Window = Window()
+    burns: tuple[Burn, ...] = ()
+
+
+class Past(NamedTuple):
+    """What the policy's earlier decisions led to."""
+
+    trial_began_s: float = -math.inf
+    # When load last exceeded what was serving, which explains the misses since.
+    overloaded_at_s: float = -math.inf
+    no_lend_before_s: float = -math.inf
+    # What a job loses to a restart.
+    restart_s: float = 0.0
+
+
+class PoolView(NamedTuple):
+    # In the order in which to lend them, and to recall them.
+    gpus: tuple[GpuView, ...]
+    capacity: Capacity
+    # The loan's job, or else the one at the head of the queue.
+    job: JobView | None = None
+    loan: LoanView | None = None
+    reservations: tuple[Reservation, ...] = ()
+    shadow: bool = False
+
+    def at(self, *stages: Stage) -> list[GpuView]:
+        return [gpu for gpu in self.gpus if gpu.stage in stages]
+
+    def rankers_rps(self, *stages: Stage) -> float:
+        return sum([gpu.capacity_rps for gpu in self.gpus if gpu.stage in stages])
+
+
+class Snapshot(NamedTuple):
+    pool: PoolView
+    evidence: Evidence
+    outlook: Outlook
+    past: Past = Past()
+
+
+class Decision(NamedTuple):
+    action: Literal["lend", "recall", "hold"]
+    # The kind of reason, for programs. `reason` has the figures, for people.
+    code: str
+    reason: str
+    job_id: str | None = None
+    # Those that it sets in motion; for `resume`, those that the job is to run on.
+    gpus: tuple[str, ...] = ()

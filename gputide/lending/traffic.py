@@ -1,0 +1,137 @@
+"""Turns the gateways' running counts into evidence about the recent past."""
+
+import bisect
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gputide.serving.control import Counts
+
+# Long enough to smooth out chance, short enough to see a rush.
+RATE_WINDOW_S = 5.0
+
+
+class Window(NamedTuple):
+    seconds: float = 0
+    arrivals: int = 0
+    # Of the arrivals, those that were no load test.
+    shoppers: int = 0
+    good: int = 0
+    missed: int = 0
+
+    @property
+    def rps(self) -> float:
+        return self.arrivals / self.seconds if self.seconds else 0.0
+
+    @property
+    def answered(self) -> int:
+        return self.good + self.missed
+
+    @property
+    def attainment(self) -> float | None:
+        return self.good / self.answered if self.answered else None
+
+
+class TrafficLog:
+    """Readings of all gateways, without a gap. After one, or a reset, evidence begins anew."""
+
+    def __init__(self, *, keep_s: float, calm_s: float, max_gap_s: float) -> None:
+        self._keep_s = keep_s
+        self._calm_s = calm_s
+        self._max_gap_s = max_gap_s
+        self._times: list[float] = []
+        # Running totals over all gateways, so that any window is one subtraction.
+        self._totals: list[tuple[int, int, int, int]] = []
+        self._answered: list[int] = []
+        self._counts: Sequence[Counts] = ()
+        # Rates by the start of their window, falling: each is the peak since then.
+        self._peaks: deque[tuple[float, float]] = deque()
+        # For each gateway, when it was last seen to answer a request.
+        self.moved_at_s: list[float] = []
+
+    @property
+    def covered_s(self) -> float:
+        return self._times[-1] - self._times[0] if self._times else 0.0
+
+    @property
+    def calm_peak_rps(self) -> float:
+        return self._peaks[0][1] if self._peaks else self.rps
+
+    @property
+    def rps(self) -> float:
+        window = self.last(RATE_WINDOW_S)
+        return window.arrivals / max(window.seconds, RATE_WINDOW_S)
+
+    def record(self, now_s: float, counts: Sequence[Counts]) -> Window | None:
+        """Returns what has happened since the last reading, if that can be told."""
+        follows = self._follows(now_s, counts)
+        if len(counts) != len(self._counts):
+            self.moved_at_s = [now_s] * len(counts)
+        if follows:
+            for gateway, (new, old) in enumerate(zip(counts, self._counts, strict=True)):
+                if new.good + new.missed > old.good + old.missed:
+                    self.moved_at_s[gateway] = now_s
+        else:
+            for kept in (self._times, self._totals, self._answered, self._peaks):
+                kept.clear()
+        self._append(now_s, counts)
+        if not follows:
+            return None
+        self._track_peak(now_s)
+        return self._from(len(self._times) - 2)
+
+    def last(self, seconds: float, min_answered: int = 0, within_s: float = 0) -> Window:
+        """The newest `seconds`, reaching back as far as `within_s` if they hold too few answers."""
+        if not self._times:
+            return Window()
+        start = self._index_at(self._times[-1] - seconds)
+        if min_answered:
+            enough = bisect.bisect_right(self._answered, self._answered[-1] - min_answered) - 1
+            start = min(start, max(enough, self._index_at(self._times[-1] - within_s)))
+        return self._from(start)
+
+    def since(self, start_s: float) -> Window:
+        """Only readings that were taken from then on."""
+        start = bisect.bisect_left(self._times, start_s)
+        return self._from(start) if start < len(self._times) else Window()
+
+    def _follows(self, now_s: float, counts: Sequence[Counts]) -> bool:
+        return (
+            len(counts) == len(self._counts) > 0
+            and now_s - self._times[-1] <= self._max_gap_s
+            and all(map(Counts.continues, counts, self._counts))
+        )
+
+    def _append(self, now_s: float, counts: Sequence[Counts]) -> None:
+        arrivals = shoppers = good = missed = 0
+        for each in counts:
+            arrivals += each.arrivals
+            shoppers += each.shoppers
+            good += each.good
+            missed += each.missed
+        self._counts = counts
+        self._times.append(now_s)
+        self._totals.append((arrivals, shoppers, good, missed))
+        self._answered.append(good + missed)
+        if self.covered_s > 1.5 * self._keep_s:
+            old = min(self._index_at(now_s - self._keep_s), len(self._times) - 2)
+            del self._times[:old], self._totals[:old], self._answered[:old]
+
+    def _track_peak(self, now_s: float) -> None:
+        window = self.last(RATE_WINDOW_S)
+        if window.seconds < RATE_WINDOW_S:
+            return
+        rps = window.rps
+        while self._peaks and self._peaks[-1][1] <= rps:
+            self._peaks.pop()
+        self._peaks.append((now_s - RATE_WINDOW_S, rps))
+        while len(self._peaks) > 1 and self._peaks[0][0] < now_s - self._calm_s:
+            self._peaks.popleft()
+
+    def _index_at(self, time_s: float) -> int:
+        return max(0, bisect.bisect_right(self._times, time_s) - 1)
+
+    def _from(self, start: int) -> Window:
+        new, old = self._totals[-1], self._totals[start]
+        seconds = self._times[-1] - self._times[start]
+        return Window(seconds, new[0] - old[0], new[1] - old[1], new[2] - old[2], new[3] - old[3])

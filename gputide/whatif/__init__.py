@@ -1,0 +1,1 @@
+"""`simulate`: replays traffic through lending policies, on a model of the pool."""
