@@ -5,6 +5,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gputide.models.events.event import EventType
+
+MAX_EVENTS = 500
+# Weakest first. An event's `kind` is an index into these.
+KINDS: tuple[EventType, ...] = ("view", "cart", "purchase")
 EVENT = np.dtype([("item", "<i4"), ("days_ago", "<f4"), ("orders_ago", "<i2"), ("kind", "i1")])
 
 
@@ -24,8 +29,6 @@ class History(NamedTuple):
         times_us: NDArray[np.int64],
         days: NDArray[np.float64],
         kinds: NDArray[np.int64],
-        *,
-        is_cart: bool = False,
     ) -> Self:
         """Events at one time are an order: neither the sequence of its lines nor repeats count."""
         rows = np.lexsort((kinds, items, times_us))[::-1]
@@ -37,7 +40,12 @@ class History(NamedTuple):
         events["days_ago"] = days[rows[0]] - days[rows]
         events["orders_ago"] = new_order.cumsum()
         events["kind"] = kinds[rows]
-        return cls(events.compress(new_order | new_item).tobytes(), is_cart)
+        return cls(events.compress(new_order | new_item).tobytes())
+
+    @classmethod
+    def cart(cls, items: NDArray[np.int64], kinds: NDArray[np.int64]) -> Self:
+        at_once = cls.of(items, np.zeros_like(items), np.zeros(len(items)), kinds)
+        return at_once._replace(is_cart=True)
 
     @property
     def events(self) -> NDArray[np.void]:

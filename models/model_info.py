@@ -6,7 +6,10 @@ from datetime import datetime
 
 @dataclass(frozen=True)
 class HeldOutScores:
-    """Hit rate and NDCG at 10 on held-out orders, for the model and for the popular list."""
+    """Hit rate and NDCG at 10 on held-out orders, for the model and for the popular list.
+
+    There is one order for each of the `shoppers`.
+    """
 
     shoppers: int
     hr: float

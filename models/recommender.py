@@ -8,10 +8,11 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from gputide.models.encoder import Encoder
 from gputide.models.errors import ModelsError
 from gputide.models.events.event import Seen
-from gputide.models.history import History
-from gputide.models.network.histories import pack_histories
+from gputide.models.history import MAX_EVENTS, History
+from gputide.models.network.scorer import Scorer
 from gputide.models.ranking import best_items
 from gputide.models.registry import Registry
 from gputide.models.trained_model import TrainedModel
@@ -26,17 +27,17 @@ class Recommender:
 
     def __init__(self, model: TrainedModel, version: str, device: str = "cpu") -> None:
         self.version = version
-        self.item_ids: Sequence[str] = model.item_ids
-        self.history_length = model.network.shape.history_length
-        self.newest_event_us = model.newest_event_us
-        counts, items = model.popularity.sort(descending=True, stable=True)
+        self.item_ids: Sequence[str] = model.vocabulary.item_ids
+        self.history_length = MAX_EVENTS
+        self.newest_event_us = model.vocabulary.newest_event_us
+        counts, items = model.counts.recent.sort(descending=True, stable=True)
         self.popular: Sequence[tuple[int, float]] = list(
             zip(items.tolist(), counts.tolist(), strict=True)
         )
-        self._index = {item_id: index for index, item_id in enumerate(model.item_ids)}
-        self._device = torch.device(device)
-        self._network = model.network.to(self._device).eval()
-        self._popularity = model.popularity.to(self._device)
+        self._encoder = Encoder(model.vocabulary)
+        self._scorer = Scorer(model.network, model.counts, torch.device(device))
+        self._shopper_mixer = model.shopper_mixer.to(device)
+        self._cart_mixer = model.cart_mixer.to(device)
 
     @classmethod
     def load(cls, registry: Registry, version: str, device: str = "cpu") -> Self:
@@ -54,19 +55,15 @@ class Recommender:
 
     def encode(self, item_ids: Iterable[str]) -> list[int]:
         """The indices of the items that this model knows, in the given order."""
-        return [index for index in map(self._index.get, item_ids) if index is not None]
+        return self._encoder.indices(item_ids)
 
     def encode_history(self, seen: Sequence[Seen]) -> History | None:
         """Takes events oldest first. None if this model knows none of their items."""
-        items = np.array(self.encode(event.item_id for event in seen[-self.history_length :]))
-        zeros = np.zeros_like(items)
-        return History.of(items, np.arange(len(items)), zeros, zeros) if len(items) else None
+        return self._encoder.history(seen)
 
     def encode_cart(self, item_ids: Iterable[str]) -> History | None:
         """One basket, to find what goes with it. None if this model knows none of its items."""
-        items = np.array(self.encode(item_ids))
-        zeros = np.zeros_like(items)
-        return History.of(items, zeros, zeros, zeros, is_cart=True) if len(items) else None
+        return self._encoder.cart(item_ids)
 
     def top_k(
         self,
@@ -82,6 +79,16 @@ class Recommender:
         if not histories:
             return []
         with torch.inference_mode():
-            items = [history.events["item"][::-1].astype(np.int64) for history in histories]
-            packed = pack_histories(items, self.history_length).to(self._device)
-            return best_items(self._network(packed, self._popularity), k, excluded, allowed)
+            return best_items(self._scores(histories), k, excluded, allowed)
+
+    def _scores(self, histories: Sequence[History]) -> torch.Tensor:
+        carts = [row for row, history in enumerate(histories) if history.is_cart]
+        shoppers = [row for row, history in enumerate(histories) if not history.is_cart]
+        parts = [
+            self._scorer.scores([histories[row] for row in rows], mixer)
+            for rows, mixer in ((carts, self._cart_mixer), (shoppers, self._shopper_mixer))
+            if rows
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat(parts)[torch.tensor(carts + shoppers).argsort()]

@@ -6,22 +6,22 @@ from pydantic import BaseModel, ConfigDict, Field
 class TrainingSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    epochs: int = Field(default=3, ge=1, le=1000, description="Passes over the stored events.")
-    max_steps: int | None = Field(
-        default=None,
+    epochs: int = Field(default=30, ge=1, le=1000, description="Passes over the stored events.")
+    max_steps: int = Field(
+        default=20_000,
         ge=1,
         le=1_000_000_000,
-        description="Most optimiser steps in a run; unset, the epochs alone decide.",
+        description="Most optimiser steps in a run, whatever the epochs.",
     )
     batch_size: int = Field(
-        default=256, ge=1, le=65_536, description="Orders per step, over all GPUs together."
+        default=1024, ge=1, le=65_536, description="Orders per step, over all GPUs together."
     )
     learning_rate: float = Field(
-        default=0.004, gt=0, le=1, description="The optimiser's peak learning rate."
+        default=0.004, gt=0, le=1, description="The optimiser's learning rate."
     )
     seed: int = Field(
         default=0,
         ge=0,
         lt=2**32,
-        description="Fixes the first weights, the batches and the held-out shoppers.",
+        description="Fixes the first weights, the batches and the dropout.",
     )

@@ -1,44 +1,66 @@
 """Everything needed to recommend, and its files in the registry: safetensors and JSON."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Self
 
 import safetensors.torch
-from torch import Tensor
+from pydantic import TypeAdapter
+from torch import nn
 
-from gputide.models.network.next_item import NetworkShape, NextItemNetwork
+from gputide.models.encoder import Vocabulary
+from gputide.models.network.counts import ITEM_COUNTS, RELATIONS, ShopCounts
+from gputide.models.network.mixer import Mixer
+from gputide.models.network.next_order import NetworkShape, NextOrderNetwork
+
+_VOCABULARY = TypeAdapter(Vocabulary)
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    network: NextItemNetwork
-    item_ids: Sequence[str]
-    popularity: Tensor
-    newest_event_us: int = 0
+    vocabulary: Vocabulary
+    counts: ShopCounts
+    network: NextOrderNetwork
+    shopper_mixer: Mixer
+    cart_mixer: Mixer
 
     def is_finite(self) -> bool:
-        return all(tensor.isfinite().all() for tensor in self._tensors().values())
+        tensors = [*self._modules().parameters(), *self.counts]
+        return all(tensor.isfinite().all() for tensor in tensors)
 
     def to_files(self) -> dict[str, bytes]:
         return {
+            "vocabulary.json": _VOCABULARY.dump_json(self.vocabulary),
+            "counts.safetensors": safetensors.torch.save(self.counts._asdict()),
             "network.json": json.dumps(asdict(self.network.shape)).encode(),
-            "items.json": json.dumps(self.item_ids).encode(),
-            "newest.json": json.dumps(self.newest_event_us).encode(),
-            "weights.safetensors": safetensors.torch.save(self._tensors()),
+            "weights.safetensors": safetensors.torch.save(self._modules().state_dict()),
         }
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> Self:
-        weights = safetensors.torch.load(files["weights.safetensors"])
-        popularity = weights.pop("popularity")
-        network = NextItemNetwork(NetworkShape(**json.loads(files["network.json"])))
-        network.load_state_dict(weights)
-        item_ids = json.loads(files["items.json"])
-        if not len(item_ids) == len(popularity) == network.shape.items:
-            raise ValueError("the files disagree on the number of items")
-        return cls(network, item_ids, popularity, json.loads(files["newest.json"]))
+        model = cls(
+            _VOCABULARY.validate_json(files["vocabulary.json"]),
+            ShopCounts(**safetensors.torch.load(files["counts.safetensors"])),
+            NextOrderNetwork(NetworkShape(**json.loads(files["network.json"]))),
+            Mixer(),
+            Mixer(),
+        )
+        model._modules().load_state_dict(safetensors.torch.load(files["weights.safetensors"]))
+        items, counts = len(model.vocabulary.item_ids), model.counts
+        if not (
+            items == model.network.shape.items == len(counts.neighbours)
+            and counts.items.shape == (items, ITEM_COUNTS)
+            and counts.ties.shape == (*counts.neighbours.shape, len(RELATIONS))
+        ):
+            raise ValueError("the files disagree on their sizes")
+        return model
 
-    def _tensors(self) -> dict[str, Tensor]:
-        return {**self.network.state_dict(), "popularity": self.popularity}
+    def _modules(self) -> nn.Module:
+        return nn.ModuleDict(
+            {
+                "network": self.network,
+                "shopper_mixer": self.shopper_mixer,
+                "cart_mixer": self.cart_mixer,
+            }
+        )

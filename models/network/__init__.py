@@ -1,1 +1,1 @@
-"""The neural network that scores every item for a history."""
+"""Scores every item for a history: a transformer, counts, and a mixer that weighs the two."""

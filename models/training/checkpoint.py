@@ -25,12 +25,12 @@ class UnusableCheckpointError(ModelsError):
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
-    network: nn.Module
+    networks: nn.Module
     optimiser: torch.optim.Optimizer
     settings: TrainingSettings
 
     def save(self, step: int) -> None:
-        tensors = {f"network/{name}": value for name, value in self.network.state_dict().items()}
+        tensors = {f"networks/{name}": value for name, value in self.networks.state_dict().items()}
         for parameter, state in self.optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{parameter}/{name}": value for name, value in state.items()}
         tensors["step"] = torch.tensor(step)
@@ -42,7 +42,7 @@ class Checkpoint:
         write_atomically(self.path, safetensors.torch.save(tensors, metadata))
 
     def restore(self) -> int:
-        """Loads the network and the optimiser, and returns how many steps they have taken."""
+        """Loads the networks and the optimiser, and returns how many steps they have taken."""
         if not self.path.exists():
             return 0
         tensors = self._read()
@@ -50,11 +50,11 @@ class Checkpoint:
         states: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key, value in tensors.items():
             match key.split("/"):
-                case ["network", name]:
+                case ["networks", name]:
                     weights[name] = value
                 case ["optimiser", parameter, name]:
                     states[int(parameter)][name] = value
-        self.network.load_state_dict(weights)
+        self.networks.load_state_dict(weights)
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": states})
         return int(tensors["step"])
 
@@ -71,7 +71,6 @@ class Checkpoint:
             raise UnusableCheckpointError(f"{self.path} is damaged ({error})") from error
         if not intact:
             raise UnusableCheckpointError(f"{self.path} is damaged (wrong checksum)")
-        # Another seed would hold out shoppers that these weights have already trained on.
         if settings != self.settings.model_dump():
             raise UnusableCheckpointError(f"{self.path} was made with other training settings")
         return tensors

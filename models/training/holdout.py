@@ -1,39 +1,58 @@
-"""Keeps some shoppers' newest events from training, to score the model on.
+"""Which of the newest orders are kept from the network: to judge a model, and to fit its mixers.
 
-Only a sample of shoppers is held out, so that the newest events still reach the very weights
-that are scored and then served.
+Only half of the shoppers give up orders, so that the newest items and trends still reach it.
 """
 
-from dataclasses import dataclass
+import hashlib
+from itertools import islice
 
 import numpy as np
 
-from gputide.models.training.event_log import EventLog
+from gputide.models.training.event_log import EventLog, Ints
 
-NEWEST_SHARE = 0.1
-MAX_SHOPPERS = 500
+_MAX_EXAM_ORDERS = 500
+_MAX_EXAM_SHARE = 0.1
+_SHOPPERS_TO_SPARE_HALF = 200
 
-
-@dataclass(frozen=True)
-class HeldOutOrder:
-    history: list[int]
-    items: frozenset[int]
-
-
-def hold_out(log: EventLog, seed: int) -> tuple[EventLog, list[HeldOutOrder]]:
-    """The events to train on, and each sampled shopper's first order from the cut on."""
-    cut_us = np.sort(log.times_us)[int(len(log) * (1 - NEWEST_SHARE))]
-    newest = log.times_us >= cut_us
-    returning = np.intersect1d(log.shoppers[~newest], log.shoppers[newest])
-    sample_size = min(len(returning) // 2, MAX_SHOPPERS)
-    sample = np.random.default_rng(seed).choice(returning, sample_size, replace=False)
-    orders = [_first_order_from(log, shopper, cut_us) for shopper in sample]
-    return log.where(~(newest & np.isin(log.shoppers, sample))), orders
+_MAX_PRACTICE_ORDERS = 4000
+_MAX_PRACTICE_SHARE = 0.2
+_PRACTICE_ORDERS_EACH = 3
 
 
-def _first_order_from(log: EventLog, shopper: int, cut_us: int) -> HeldOutOrder:
-    own = slice(*np.searchsorted(log.shoppers, [shopper, shopper + 1]))
-    items, times_us = log.items[own], log.times_us[own]
-    before = times_us < cut_us
-    in_order = times_us == times_us[~before][0]
-    return HeldOutOrder(items[before].tolist(), frozenset(items[in_order].tolist()))
+def exam_orders(log: EventLog) -> Ints:
+    """The last orders of the shoppers who came back most recently.
+
+    No seed plays a part, so that runs on the same events are judged on the same orders.
+    """
+    orders = _last_orders(log, each=1)
+    wanted = min(_MAX_EXAM_ORDERS, int(len(log.return_orders) * _MAX_EXAM_SHARE))
+    spare_half = len(orders) >= _SHOPPERS_TO_SPARE_HALF
+    newest_first = _newest_first(log, orders, np.random.default_rng(0)).tolist()
+    chosen = (order for order in newest_first if not spare_half or _in_exam_half(log, order))
+    return np.fromiter(islice(chosen, wanted), np.int64)
+
+
+def practice_orders(log: EventLog, seed: int) -> Ints:
+    """Recent orders, oldest first. A shopper who gives up one gives up all later ones."""
+    rng = np.random.default_rng(seed)
+    orders = _last_orders(log, _PRACTICE_ORDERS_EACH)
+    takes_part = rng.random(len(log.shopper_ids)) < 0.5
+    orders = orders[takes_part[log.order_shoppers[orders]]]
+    wanted = min(_MAX_PRACTICE_ORDERS, int(len(log.return_orders) * _MAX_PRACTICE_SHARE))
+    return _newest_first(log, orders, rng)[:wanted][::-1]
+
+
+def _last_orders(log: EventLog, each: int) -> Ints:
+    orders, shoppers = log.return_orders, log.order_shoppers
+    return orders[shoppers.searchsorted(shoppers[orders], side="right") - orders <= each]
+
+
+def _newest_first(log: EventLog, orders: Ints, rng: np.random.Generator) -> Ints:
+    shuffled = rng.permutation(orders)
+    return shuffled[np.argsort(-log.order_times_us[shuffled], kind="stable")]
+
+
+def _in_exam_half(log: EventLog, order: int) -> bool:
+    """Drawn anew for each order, so that no shopper is always left out of training."""
+    shopper_id = log.shopper_ids[log.order_shoppers[order]].as_py()
+    return hashlib.sha256(f"{shopper_id} {log.order_times_us[order]}".encode()).digest()[0] < 128

@@ -1,49 +1,99 @@
-"""Training samples: each order, to be predicted from all that its shopper did before it."""
+"""Training batches: rows of orders, each of which is to predict its shopper's next one."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gputide.models.network.histories import pack_histories
+from gputide.models.network.inputs import NOBODY, OrderGrid
 from gputide.models.training.event_log import EventLog, Ints
-from gputide.models.training.popularity import Popularity
+
+_NO_ORDER = -1
+# A small shop's epoch is still cut into this many steps, as a few large ones teach little.
+_MIN_BATCHES = 6
+# The softmax runs over a batch's true items and this many others.
+_DRAWN_ITEMS = 512
 
 
 class Batch(NamedTuple):
-    """`targets` is (orders, items): each row shares a weight of one among the order's items."""
+    """`targets` places each true item in the flattened (cells, candidates) logits.
 
-    histories: Tensor
-    popularity: Tensor
+    An order's true items share a weight of one. A drawn candidate stands for several items:
+    `corrections` holds the log of how many.
+    """
+
+    grid: OrderGrid
+    candidates: Tensor
+    corrections: Tensor
     targets: Tensor
+    weights: Tensor
 
 
 class Samples:
-    def __init__(self, log: EventLog, popularity: Popularity, history_length: int) -> None:
+    """Lays shoppers' orders end to end and cuts them into rows, so that no work goes on padding."""
+
+    def __init__(self, log: EventLog, context: int, batch_size: int) -> None:
         self._log = log
-        self._popularity = popularity
-        self._history_length = history_length
-        new_shopper = np.diff(log.shoppers, prepend=-1) != 0
-        new_time = np.diff(log.times_us, prepend=log.times_us[0]) != 0
-        starts = np.flatnonzero(new_shopper | new_time)
-        has_history = ~new_shopper[starts]
-        self._starts = starts[has_history]
-        self._ends = np.append(starts[1:], len(log))[has_history]
-        self._history_starts = np.searchsorted(log.shoppers, log.shoppers[self._starts])
+        self._orders = log.return_orders - 1
+        self._length = min(context, batch_size)
+        self._rows = math.ceil(len(self._orders) / self._length)
+        full_batches = math.ceil(self._rows / (batch_size // self._length))
+        self.batches = max(full_batches, min(self._rows, _MIN_BATCHES))
+        self._epoch: tuple[tuple[int, int], Ints] | None = None
 
-    def __len__(self) -> int:
-        return len(self._starts)
+    def rows_at(self, step: int, seed: int) -> Ints:
+        """The orders of a step's batch, for all ranks together."""
+        epoch, position = divmod(step, self.batches)
+        if self._epoch is None or self._epoch[0] != (seed, epoch):
+            self._epoch = (seed, epoch), self._shuffled(np.random.default_rng([seed, epoch]))
+        return self._epoch[1][position :: self.batches]
 
-    def batch(self, indices: Ints, device: torch.device) -> Batch:
-        items = self._log.items
-        histories = [items[self._history_starts[i] : self._starts[i]] for i in indices]
-        targets = np.zeros((len(indices), len(self._log.item_ids)), dtype=np.float32)
-        for row, i in zip(targets, indices, strict=True):
-            ordered = np.unique(items[self._starts[i] : self._ends[i]])
-            row[ordered] = 1 / len(ordered)
+    def batch(
+        self, rows: Ints, share: slice, rng: np.random.Generator, device: torch.device
+    ) -> Batch:
+        """One rank's `share` of the rows. Weights add up to one over all ranks."""
+        log = self._log
+        candidates, corrections = self._candidates(rows, rng)
+        own = rows[share]
+        lines, cells = self._lines(own)
+        true_lines, true_cells = self._lines(_following(own))
+        owners = np.where(own == _NO_ORDER, NOBODY, log.order_shoppers[own])
+        targets = true_cells * len(candidates) + candidates.searchsorted(log.items[true_lines])
+        weights = 1 / np.bincount(true_cells)[true_cells] / (rows != _NO_ORDER).sum()
+
+        def send(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array).to(device)
+
+        grid = OrderGrid(*map(send, (log.items[lines], log.kinds[lines], cells, owners)))
         return Batch(
-            pack_histories(histories, self._history_length).to(device),
-            self._popularity.before(self._log.times_us[self._starts[indices]]).to(device),
-            torch.from_numpy(targets).to(device),
+            grid, *map(send, (candidates, corrections, targets, weights.astype(np.float32)))
         )
+
+    def _shuffled(self, rng: np.random.Generator) -> Ints:
+        places = rng.permutation(len(self._log.shopper_ids))[self._log.order_shoppers[self._orders]]
+        cells = np.full(self._rows * self._length, _NO_ORDER)
+        cells[: len(self._orders)] = self._orders[np.argsort(places, kind="stable")]
+        return rng.permutation(cells.reshape(-1, self._length))
+
+    def _candidates(self, rows: Ints, rng: np.random.Generator) -> tuple[Ints, np.ndarray]:
+        stands_for = np.zeros(len(self._log.item_ids), np.float32)
+        stands_for[self._log.items[self._lines(_following(rows))[0]]] = 1
+        others = np.flatnonzero(stands_for == 0)
+        drawn = rng.choice(others, min(len(others), _DRAWN_ITEMS), replace=False)
+        stands_for[drawn] = len(others) / max(len(drawn), 1)
+        candidates = np.flatnonzero(stands_for)
+        return candidates, np.log(stands_for[candidates])
+
+    def _lines(self, rows: Ints) -> tuple[Ints, Ints]:
+        """The events of these orders, and the cell of each."""
+        cells = np.flatnonzero(rows != _NO_ORDER)
+        orders, bounds = rows.flatten()[cells], self._log.order_bounds
+        sizes = bounds[orders + 1] - bounds[orders]
+        lines = np.repeat(bounds[orders + 1] - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+        return lines, np.repeat(cells, sizes)
+
+
+def _following(rows: Ints) -> Ints:
+    return np.where(rows == _NO_ORDER, _NO_ORDER, rows + 1)

@@ -1,37 +1,30 @@
 """What each step trains on and how fast. The step alone decides, so a run can resume anywhere."""
 
-import math
-from functools import lru_cache
-
-import numpy as np
-
 from gputide.models.settings import TrainingSettings
-from gputide.models.training.event_log import Ints
+from gputide.models.training.samples import Samples
 
-_WARM_UP_SHARE = 0.05
+_WARM_UP_SHARE = 0.03
+_REHEARSAL_SHARE = 0.7
+_AVERAGED_SHARE = 0.15
 
 
 class Schedule:
-    def __init__(self, samples: int, settings: TrainingSettings) -> None:
-        self._samples = samples
-        self._settings = settings
-        self._steps_per_epoch = math.ceil(samples / settings.batch_size)
-        all_epochs = settings.epochs * self._steps_per_epoch
-        self.steps = min(all_epochs, settings.max_steps or all_epochs)
+    """The first steps are a rehearsal, without the orders that the mixers are fitted on."""
 
-    def samples_at(self, step: int) -> Ints:
-        """The batch of all ranks together. An epoch's batches differ in size by one at most."""
-        epoch, position = divmod(step, self._steps_per_epoch)
-        shuffled = _shuffled(self._samples, self._settings.seed, epoch)
-        return shuffled[position :: self._steps_per_epoch]
+    def __init__(self, rehearsal: Samples, everything: Samples, settings: TrainingSettings) -> None:
+        self._rehearsal = rehearsal
+        self._everything = everything
+        self._settings = settings
+        self.steps = min(settings.epochs * everything.batches, settings.max_steps)
+        self.rehearsal_steps = round(self.steps * _REHEARSAL_SHARE)
+
+    def samples_at(self, step: int) -> Samples:
+        return self._rehearsal if step < self.rehearsal_steps else self._everything
 
     def learning_rate_at(self, step: int) -> float:
-        """Rises briefly, then falls in a line towards zero."""
-        rising = (step + 1) / (_WARM_UP_SHARE * self.steps)
-        falling = 1 - step / self.steps
-        return self._settings.learning_rate * min(rising, falling)
+        """Rises briefly and then stays: averaging the weights does the work of a decay."""
+        return self._settings.learning_rate * min(1, (step + 1) / (_WARM_UP_SHARE * self.steps))
 
-
-@lru_cache(maxsize=1)
-def _shuffled(samples: int, seed: int, epoch: int) -> Ints:
-    return np.random.default_rng([seed, epoch]).permutation(samples)
+    def averaging_rate_at(self, step: int) -> float:
+        """The share of this step's weights in the running average."""
+        return min(1, 1 / (_AVERAGED_SHARE * (step + 1)))

@@ -1,17 +1,19 @@
 """The training loop. Every rank runs it, on its share of each batch."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
+from gputide.models.network.next_order import NextOrderNetwork
 from gputide.models.settings import TrainingSettings
 from gputide.models.training.checkpoint import Checkpoint, UnusableCheckpointError
 from gputide.models.training.ranks import Ranks
-from gputide.models.training.samples import Samples
 from gputide.models.training.schedule import Schedule
 
 CHECKPOINT_EVERY_S = 15.0
@@ -19,25 +21,32 @@ _WEIGHT_DECAY = 0.1
 
 
 class Trainer:
+    """Yields `average`, the running average of the weights, and `rehearsed`, its earlier self."""
+
     def __init__(
         self,
-        network: nn.Module,
-        samples: Samples,
+        network: NextOrderNetwork,
+        schedule: Schedule,
         settings: TrainingSettings,
         run_dir: Path,
         ranks: Ranks,
         device: torch.device,
     ) -> None:
         self._network = network.to(device)
-        self._samples = samples
+        self.average = copy.deepcopy(network)
+        self.rehearsed = copy.deepcopy(network)
+        self._seed = settings.seed
         self._ranks = ranks
         self._device = device
-        self._schedule = Schedule(len(samples), settings)
+        self._schedule = schedule
         self._optimiser = torch.optim.AdamW(
             network.parameters(), betas=(0.9, 0.98), weight_decay=_WEIGHT_DECAY, fused=True
         )
+        networks = nn.ModuleDict(
+            {"current": network, "average": self.average, "rehearsed": self.rehearsed}
+        )
         self._checkpoint = Checkpoint(
-            run_dir / "checkpoint.safetensors", network, self._optimiser, settings
+            run_dir / "checkpoint.safetensors", networks, self._optimiser, settings
         )
         self._saved_at_s = time.monotonic()
 
@@ -55,6 +64,8 @@ class Trainer:
             if time.monotonic() - self._saved_at_s >= CHECKPOINT_EVERY_S:
                 self._save(step)
             loss = self._step(replica, step)
+            if self._ranks.leads:
+                self._update_average(step)
             if (step + 1) % math.ceil(steps / 10) == 0 or step + 1 == steps:
                 self._ranks.say(f"Step {step + 1} of {steps}: loss {loss:.3f}")
         self._save(steps)
@@ -62,21 +73,32 @@ class Trainer:
 
     def _step(self, replica: nn.Module, step: int) -> torch.Tensor:
         """Updates the weights, and returns the mean loss on this rank's share."""
-        everyones = self._schedule.samples_at(step)
-        own = everyones[self._ranks.own :: self._ranks.count]
-        # A rank with no share must still join the all-reduce: it takes a sample at weight zero.
-        batch = self._samples.batch(own if len(own) else everyones[:1], self._device)
-        # Gradients are averaged over ranks; this makes that the mean over the whole batch.
-        weight = len(own) * self._ranks.count / len(everyones)
+        ranks, samples = self._ranks, self._schedule.samples_at(step)
+        rows = samples.rows_at(step, self._seed)
+        # A rank with no share must still join the all-reduce: it takes a row at weight zero.
+        has_share = ranks.own < len(rows)
+        share = slice(ranks.own, None, ranks.count) if has_share else slice(1)
+        rng = np.random.default_rng([self._seed, step])
+        batch = samples.batch(rows, share, rng, self._device)
+        torch.manual_seed(rng.integers(2**62) + ranks.own)  # for dropout
 
-        logits = replica(batch.histories, batch.popularity)
-        loss = nn.functional.cross_entropy(logits, batch.targets)
+        logits = replica(batch.grid, batch.candidates).add_(batch.corrections)
+        loss: torch.Tensor = -logits.log_softmax(dim=1).take(batch.targets) @ batch.weights
         self._optimiser.zero_grad()
-        torch.autograd.backward(loss * weight)
+        # Gradients are averaged over ranks; this makes that the mean over the whole batch.
+        torch.autograd.backward(loss * ranks.count * has_share)
         for group in self._optimiser.param_groups:
             group["lr"] = self._schedule.learning_rate_at(step)
         self._optimiser.step()
-        return loss.detach()
+        return loss.detach() / batch.weights.sum()
+
+    @torch.no_grad()
+    def _update_average(self, step: int) -> None:
+        pairs = zip(self.average.parameters(), self._network.parameters(), strict=True)
+        for average, current in pairs:
+            average.lerp_(current, self._schedule.averaging_rate_at(step))
+        if step + 1 == self._schedule.rehearsal_steps:
+            self.rehearsed.load_state_dict(self.average.state_dict())
 
     def _restore(self) -> int:
         try:

@@ -1,20 +1,34 @@
 """Small shops and models for the tests to share."""
 
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from gputide.models.encoder import Vocabulary
 from gputide.models.events.schema import EVENT_SCHEMA
-from gputide.models.network.next_item import NetworkShape, NextItemNetwork
+from gputide.models.network.counts import ITEM_COUNTS, RELATIONS, ShopCounts
+from gputide.models.network.mixer import Mixer
+from gputide.models.network.next_order import NetworkShape, NextOrderNetwork
+from gputide.models.recommender import Recommender
+from gputide.models.registry import Registry
+from gputide.models.settings import TrainingSettings
 from gputide.models.trained_model import TrainedModel
 from gputide.models.training.event_log import read_event_log
+from gputide.models.training.run import train_model
 
 OPENING = datetime(2011, 1, 1, tzinfo=UTC)
+DAY_US = 86_400 * 1_000_000
+BRIEFLY = TrainingSettings(max_steps=4)
 
 
-def write_events(directory, rows):
+def time_us(day):
+    return int(OPENING.timestamp()) * 1_000_000 + round(day * DAY_US)
+
+
+def event_table(rows):
     """Each row is a shopper, an item, a day and perhaps an order id."""
     events = [
         {
@@ -26,26 +40,66 @@ def write_events(directory, rows):
         }
         for user, item, day, *order in rows
     ]
+    return pa.Table.from_pylist(events, EVENT_SCHEMA)
+
+
+def write_events(directory, rows):
     directory.mkdir(exist_ok=True)
-    pq.write_table(pa.Table.from_pylist(events, EVENT_SCHEMA), directory / "events.parquet")
+    pq.write_table(event_table(rows), directory / "events.parquet")
     return directory
 
 
 def event_log(directory, rows):
-    return read_event_log(write_events(directory, rows) / "events.parquet", seed=0)
+    return read_event_log(write_events(directory, rows) / "events.parquet")
 
 
-def regulars(shoppers, days):
-    """Every shopper buys one of ten items a day."""
+def regulars(shoppers, days, items=10, first_day=0):
+    """Every shopper works round the items, one a day."""
     return [
-        (f"user-{user}", f"item-{(user + day) % 10}", day)
+        (f"user-{user}", f"item-{(user + day) % items}", day)
         for user in range(shoppers)
-        for day in range(days)
+        for day in range(first_day, first_day + days)
     ]
 
 
+@contextmanager
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def train_on(directory, rows, registry, settings=BRIEFLY, **options):
+    with one_thread():
+        data = write_events(directory, rows)
+        return train_model(data, directory / "run", registry, settings, **options)
+
+
+def trained_recommender(directory, rows, settings=BRIEFLY):
+    registry = Registry(directory / "models")
+    return Recommender.load(registry, train_on(directory, rows, registry, settings).version)
+
+
 def untrained_model(items=20):
-    """The higher an item's number, the more popular it is."""
+    """Random weights and ties, over ten days. The higher an item's number, the more popular."""
     torch.manual_seed(0)
-    network = NextItemNetwork(NetworkShape(items, layers=2, context=4, history_length=8))
-    return TrainedModel(network, [f"item-{n}" for n in range(items)], torch.arange(float(items)))
+    vocabulary = Vocabulary(
+        item_ids=[f"item-{n}" for n in range(items)],
+        kind_of_type={"view": 0, "cart": 1, "purchase": 2},
+        dates=[time_us(day) // DAY_US for day in range(10)],
+        newest_event_us=time_us(9.5),
+    )
+    counts = ShopCounts(
+        items=torch.arange(float(items))[:, None].repeat(1, ITEM_COUNTS),
+        neighbours=torch.randint(items, (items, 3), dtype=torch.int32),
+        ties=torch.rand(items, 3, len(RELATIONS)),
+    )
+    mixers = Mixer(), Mixer()
+    for mixer in mixers:
+        torch.nn.init.normal_(mixer.output_weights)
+    return TrainedModel(
+        vocabulary, counts, NextOrderNetwork(NetworkShape(items, context=4)), *mixers
+    )

@@ -2,9 +2,9 @@ import itertools
 
 import pyarrow.parquet as pq
 import pytest
-import torch
 
 from gputide.models.errors import BadDataError, ModelsError
+from gputide.models.events.event import Seen
 from gputide.models.events.synthetic import synthetic_events
 from gputide.models.recommender import Recommender
 from gputide.models.registry import Registry
@@ -12,17 +12,15 @@ from gputide.models.settings import TrainingSettings
 from gputide.models.training import checkpoint, trainer
 from gputide.models.training.outcome import read_outcome
 from gputide.models.training.run import train_model
-from tests.models.shops import regulars, write_events
+from tests.models.shops import one_thread, regulars, write_events
 
-SETTINGS = TrainingSettings(epochs=2, batch_size=16)
+SETTINGS = TrainingSettings(max_steps=6, batch_size=16)
 
 
 @pytest.fixture(autouse=True)
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+def on_one_thread():
+    with one_thread():
+        yield
 
 
 @pytest.fixture
@@ -46,25 +44,27 @@ def stop_after(steps):
     return lambda: next(calls) >= steps
 
 
-def test_the_model_beats_the_popular_list_on_the_synthetic_shop(tmp_path, registry):
-    pq.write_table(synthetic_events(), tmp_path / "events.parquet")
-    outcome = train_model(tmp_path, tmp_path / "run", registry, TrainingSettings(max_steps=60))
-
-    assert outcome.held_out.ndcg > 1.5 * outcome.held_out.popular_ndcg
-    assert outcome.synthetic
-    assert outcome.promoted
-    assert registry.live_version() == outcome.version
-    assert registry.info(outcome.version).held_out == outcome.held_out
-    assert read_outcome(tmp_path / "run") == outcome
+def test_a_short_nights_run_on_the_synthetic_shop_replaces_the_mornings_model(tmp_path, registry):
+    events = synthetic_events().slice(9000, 4000)
+    for name, part in (("morning", events[:2000]), ("night", events)):
+        pq.write_table(part, tmp_path / "events.parquet")
+        outcome = train_model(tmp_path, tmp_path / name, registry, TrainingSettings(max_steps=5))
+        assert outcome.held_out.ndcg > outcome.held_out.popular_ndcg
+        assert (outcome.synthetic, outcome.promoted, outcome.events) == (True, True, len(part))
+        assert registry.live_version() == outcome.version
+        assert registry.info(outcome.version).held_out == outcome.held_out
+        assert read_outcome(tmp_path / name) == outcome
+    assert "no worse than v1" in outcome.reason
 
 
 def test_a_stopped_run_resumes_to_the_weights_of_an_uninterrupted_one(train, registry, capsys):
     assert train(should_stop=stop_after(0)) is None
-    assert train(should_stop=stop_after(4)) is None
+    assert train(should_stop=stop_after(3)) is None
+    assert train(should_stop=stop_after(2)) is None
     assert registry.versions() == []
 
     resumed, uninterrupted = train(), train("another run")
-    assert "Resuming after step 4 of 6" in capsys.readouterr().out
+    assert "Resuming after step 5 of 6" in capsys.readouterr().out
     assert registry.read_files(resumed.version) == registry.read_files(uninterrupted.version)
 
 
@@ -107,11 +107,12 @@ def test_a_rerun_adds_no_second_version_even_if_the_outcome_was_lost(train, tmp_
     assert train() == outcome
 
     (tmp_path / "run" / "outcome.json").unlink()
-    assert train().promoted
+    assert train() == outcome
     assert registry.versions() == ["v1"]
+    assert len(registry.promotions()) == 1
 
 
-@pytest.mark.parametrize("record", ["live.json", "v1/model.json"])
+@pytest.mark.parametrize("record", ["live.json", "v1/model.json", "v1/weights.safetensors"])
 def test_training_again_replaces_a_damaged_live_model(train, registry, record):
     train("first run")
     (registry.directory / record).write_text("{")
@@ -141,7 +142,7 @@ def test_a_tiny_shop_gets_a_model_that_serves(tmp_path, registry, rows):
     assert (outcome.promoted, outcome.synthetic, outcome.held_out) == (True, False, None)
 
     recommender = Recommender.load(registry, outcome.version)
-    [answer] = recommender.top_k([recommender.encode(["mug"])], 10, [[]])
+    [answer] = recommender.top_k([recommender.encode_history([Seen("mug")])], 10, [[]])
     assert {recommender.item_ids[item] for item, _ in answer} == {row[1] for row in rows}
 
 

@@ -1,20 +1,23 @@
-import math
-
 import numpy as np
 import pytest
 import torch
 
-from gputide.models.settings import TrainingSettings
-from gputide.models.training.evaluation import ndcg_at_k
-from gputide.models.training.holdout import hold_out
-from gputide.models.training.popularity import Popularity
+from gputide.models.network.counts import RELATIONS
+from gputide.models.training.holdout import exam_orders, practice_orders
+from gputide.models.training.neighbours import count_neighbours
+from gputide.models.training.popularity import counts_before, latest_counts
 from gputide.models.training.samples import Samples
-from gputide.models.training.schedule import Schedule
-from tests.models.shops import event_log, regulars
+from tests.models.shops import event_log, regulars, time_us
+
+CPU = torch.device("cpu")
 
 
 def names(log, indices):
-    return {log.item_ids[index] for index in indices if index >= 0}
+    return [log.item_ids[index] for index in indices]
+
+
+def first_batch(samples, share=slice(None)):
+    return samples.batch(samples.rows_at(0, seed=0), share, np.random.default_rng(0), CPU)
 
 
 def test_an_order_is_predicted_whole_from_earlier_events_only(tmp_path):
@@ -26,59 +29,83 @@ def test_an_order_is_predicted_whole_from_earlier_events_only(tmp_path):
             ("ana", "tea", 1, "#1"),
             ("ana", "jam", 1),
             ("ana", "bun", 2, "#1"),
+            ("ana", "bun", 2, "#1"),
             ("cy", "pot", 3, "#1"),
         ],
     )
-    samples = Samples(log, Popularity(log), history_length=8)
-    assert len(samples) == 1
-
-    batch = samples.batch(np.array([0]), torch.device("cpu"))
-    assert names(log, batch.histories[0]) == {"mug"}
-    assert names(log, batch.targets[0].nonzero()) == {"tea", "jam", "bun"}
-    assert names(log, batch.popularity[0].nonzero()) == {"mug", "pot"}
+    batch = first_batch(Samples(log, context=8, batch_size=8))
+    assert names(log, batch.grid.items) == ["mug"]
+    assert names(log, batch.candidates[batch.targets]) == ["bun", "jam", "tea"]
+    assert batch.weights.tolist() == pytest.approx([1 / 3] * 3)
 
 
-def test_the_lines_of_an_order_lose_the_sequence_of_the_file(tmp_path):
-    log = event_log(tmp_path, [("ana", f"item-{n:02}", 0) for n in range(20)])
-    items = [log.item_ids[item] for item in log.items]
-    assert items != sorted(items)
+def test_each_epoch_sees_each_order_once_and_in_its_shoppers_sequence(tmp_path):
+    log = event_log(tmp_path, regulars(shoppers=9, days=6))
+    samples = Samples(log, context=4, batch_size=8)
+    rows = [samples.rows_at(step, seed=0) for step in range(2 * samples.batches)]
+    first, second = np.split(np.concatenate(rows), 2)
+    assert first.tolist() != second.tolist()
+    for epoch in first, second:
+        assert sorted(epoch[epoch >= 0] + 1) == log.return_orders.tolist()
+        same_shopper = (np.diff(log.order_shoppers[epoch]) == 0) & (epoch[:, 1:] >= 0)
+        assert set(np.diff(epoch)[same_shopper]) == {1}
+
+
+def test_ranks_share_a_batchs_weight_and_its_candidates_stand_for_the_catalogue(tmp_path):
+    rarities = [(f"visitor-{n}", f"rarity-{n}", 0) for n in range(2000)]
+    log = event_log(tmp_path, [*regulars(shoppers=30, days=6), *rarities])
+    samples = Samples(log, context=4, batch_size=32)
+    one, other = (first_batch(samples, slice(rank, None, 2)) for rank in range(2))
+    assert one.weights.sum() + other.weights.sum() == pytest.approx(1)
+    assert one.candidates.tolist() == other.candidates.tolist()
+    assert len(one.candidates) < 600
+    assert one.corrections.exp().sum() == pytest.approx(2010)
+
+
+def test_a_type_that_the_log_hardly_has_counts_as_its_commonest(tmp_path):
+    log = event_log(tmp_path, regulars(shoppers=2, days=2))
+    assert set(log.kind_of_type.values()) == set(log.kinds)
 
 
 def test_popularity_fades_by_days_with_events_not_by_the_calendar(tmp_path):
     week = [("bo", "tea", day) for day in range(1, 7)]
     log = event_log(tmp_path, [("ana", "mug", 0), *week, ("cy", "jam", 5000)])
-    counts = dict(zip(log.item_ids, Popularity(log).latest().tolist(), strict=True))
+    counts = dict(zip(log.item_ids, latest_counts(log)[:, 0].tolist(), strict=True))
     assert (counts["mug"], counts["jam"]) == pytest.approx((0.5, 1))
 
 
-def test_half_of_the_returning_shoppers_lose_their_newest_events(tmp_path):
-    log = event_log(tmp_path, [*regulars(shoppers=10, days=20), ("newcomer", "novelty", 19)])
-    training, held_out = hold_out(log, seed=0)
-
-    assert sorted(np.bincount(training.shoppers)) == [1] + [18] * 5 + [20] * 5
-    assert "novelty" in names(log, training.items)
-    assert len(held_out) == 5
-    for order in held_out:
-        assert len(order.history) == 18
-        assert order.items == {order.history[8]}  # a regular's round takes ten days
+def test_popularity_along_the_log_counts_only_earlier_events(tmp_path):
+    log = event_log(tmp_path, [("ana", "jam", 0), ("ana", "jam", 1), ("bo", "tea", 2)])
+    nothing, jam, everything = counts_before(log, map(time_us, (0, 2, 3)))
+    assert not nothing.any()
+    assert jam.any(dim=1).tolist() == [True, False]
+    assert torch.allclose(everything, latest_counts(log))
 
 
-def test_each_epoch_sees_each_sample_once():
-    schedule = Schedule(10, TrainingSettings(epochs=2, batch_size=4))
-    batches = [schedule.samples_at(step).tolist() for step in range(schedule.steps)]
-    first, second = (np.concatenate(epoch).tolist() for epoch in (batches[:3], batches[3:]))
-    assert sorted(first) == sorted(second) == list(range(10))
-    assert first != second
+def test_neighbours_tell_after_from_before_and_together(tmp_path):
+    rows = [("ana", "pot", 0), ("ana", "tea", 1), ("ana", "jam", 1), ("ana", "mug", 2)]
+    log = event_log(tmp_path, [*rows, ("bo", "kayak", 1)])
+    neighbours, ties = (table[log.item_ids.index("tea")] for table in count_neighbours(log, 0))
+    tied = {name: set(names(log, neighbours[ties[:, n] > 0])) for n, name in enumerate(RELATIONS)}
+    assert tied == {
+        "after": {"mug"},
+        "before": {"pot"},
+        "together": {"jam"},
+        "same shopper": {"mug", "pot", "jam"},
+    }
 
 
-@pytest.mark.parametrize(
-    ("ranked", "truth", "expected"),
-    [
-        ([1, 2, 3], {1, 2}, 1),
-        ([9, 1], {1}, 1 / math.log2(3)),
-        (range(10), range(50), 1),
-        (range(11), {10}, 0),
-    ],
-)
-def test_ndcg(ranked, truth, expected):
-    assert ndcg_at_k(ranked, frozenset(truth)) == pytest.approx(expected)
+def test_the_exam_takes_the_last_orders_of_the_most_recent_shoppers(tmp_path):
+    lapsed = [(f"lapsed-{n}", "item-0", day) for n in range(20) for day in range(2)]
+    log = event_log(tmp_path, [*regulars(shoppers=10, days=9), *lapsed, ("newcomer", "tea", 9)])
+    orders = exam_orders(log)
+    assert len(set(log.order_shoppers[orders])) == 10
+    assert set(log.order_times_us[orders]) == {time_us(8)}
+
+
+def test_practice_leaves_no_gap_in_a_history_and_some_of_the_newest_orders(tmp_path):
+    log = event_log(tmp_path, regulars(shoppers=40, days=8))
+    kept = log.without(practice_orders(log, seed=0))
+    lengths = np.bincount(kept.shoppers)
+    assert 5 <= lengths.min() < lengths.max() == 8
+    assert kept.times_us.tolist() == [time_us(day) for length in lengths for day in range(length)]

@@ -1,0 +1,100 @@
+"""Scores a model on held-out orders, and lines its scores up with a rival's."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from gputide.models.answers import recommend
+from gputide.models.events.event import Seen
+from gputide.models.history import KINDS
+from gputide.models.metrics import K, Scores, ndcg_at_k
+from gputide.models.model_info import HeldOutScores
+from gputide.models.recommender import Recommender
+from gputide.models.training.event_log import EventLog, Ints
+from gputide.models.training.promotion import MIN_SHOPPERS, Comparison
+
+TRANSCRIPT_FILE = "exam.json"
+_REMEMBERED_TIMES = 1000
+
+
+@dataclass(frozen=True)
+class HeldOutOrder:
+    time_us: int
+    history: list[Seen]
+    truth: frozenset[str]
+
+    @property
+    def key(self) -> str:
+        """Finds the same order in another run, without naming its shopper."""
+        previous = [seen.item_id for seen in self.history[-2:]]
+        content = json.dumps([self.time_us, previous, sorted(self.truth)])
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """Kept with a model, so that later ones can be compared with it on events it never learnt.
+
+    It has the NDCG of each held-out order by key, and the times of the log's newest orders.
+    """
+
+    ndcgs: dict[str, float]
+    newest_times_us: list[int]
+
+    def is_news(self, order: HeldOutOrder) -> bool:
+        """Not simply "after the newest": one event dated years ahead would then hide all others."""
+        return order.time_us > self.newest_times_us[0] and order.time_us not in self.newest_times_us
+
+
+TRANSCRIPT = TypeAdapter(Transcript)
+
+
+class Exam:
+    """A candidate's results. It must have neither learnt nor counted the `orders`."""
+
+    def __init__(self, candidate: Recommender, log: EventLog, orders: Ints) -> None:
+        self._orders = [_held_out(log, order) for order in orders.tolist()]
+        self._ndcgs = _ndcgs(candidate, self._orders)
+        popular = [candidate.item_ids[item] for item, _ in candidate.popular[:K]]
+        self._popular_ndcgs = [ndcg_at_k(popular, order.truth) for order in self._orders]
+        self.transcript = Transcript(
+            {order.key: ndcg for order, ndcg in zip(self._orders, self._ndcgs, strict=True)},
+            np.unique(log.times_us)[-_REMEMBERED_TIMES:].tolist(),
+        )
+
+    def scores(self) -> HeldOutScores | None:
+        if not self._orders:
+            return None
+        own, popular = Scores.mean_of(self._ndcgs), Scores.mean_of(self._popular_ndcgs)
+        return HeldOutScores(len(self._orders), own.hr, own.ndcg, popular.hr, popular.ndcg)
+
+    def compare(self, rival: Recommender, transcript: Transcript) -> Comparison:
+        """On the orders that came after the rival; if they are few, also on those it held out."""
+        news = {n: order for n, order in enumerate(self._orders) if transcript.is_news(order)}
+        rivals = dict(zip(news, _ndcgs(rival, list(news.values())), strict=True))
+        if len(rivals) < MIN_SHOPPERS:
+            for n, order in enumerate(self._orders):
+                if order.key in transcript.ndcgs:
+                    rivals[n] = transcript.ndcgs[order.key]
+        return Comparison(
+            candidate=[self._ndcgs[n] for n in rivals],
+            rival=list(rivals.values()),
+            popular=[self._popular_ndcgs[n] for n in rivals],
+        )
+
+
+def _held_out(log: EventLog, order: int) -> HeldOutOrder:
+    rows = log.events_before(order)
+    events = np.stack([log.items[rows], log.times_us[rows], log.kinds[rows]], axis=1).tolist()
+    history = [Seen(log.item_ids[item], time_us, KINDS[kind]) for item, time_us, kind in events]
+    truth = frozenset(log.item_ids[item] for item in log.items[log.lines_of(order)])
+    return HeldOutOrder(int(log.order_times_us[order]), history, truth)
+
+
+def _ndcgs(recommender: Recommender, orders: Sequence[HeldOutOrder]) -> list[float]:
+    lists = recommend(recommender, [order.history for order in orders])
+    return [ndcg_at_k(ranked, order.truth) for ranked, order in zip(lists, orders, strict=True)]
