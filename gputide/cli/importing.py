@@ -1,15 +1,21 @@
 """`import`."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from gputide import text
 from gputide.cli.common import Context
-from gputide.models.events.store import EventStore
+from gputide.cli.progress import progress_display
+from gputide.errors import UsageError
+from gputide.models.events.store import open_store
 from gputide.wording import count
+
+if TYPE_CHECKING:
+    from gputide.models.importing import ImportReport
 
 Columns = Annotated[
     str | None,
@@ -20,35 +26,91 @@ DateOrder = Annotated[
 ]
 Timezone = Annotated[str, typer.Option(metavar="ZONE", help="Of times that name none.")]
 
+_MOST_NOTES = 12
+
 
 def import_files(
     context: Context,
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="CSV, compressed or not.")],
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE]...",
+            help="Events: CSV, JSON Lines, Parquet or xlsx, compressed or not, or folders of them.",
+        ),
+    ] = None,
+    items: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="The catalogue: ids, titles, categories, prices, stock."),
+    ] = None,
     columns: Columns = None,
+    item_columns: Annotated[
+        str | None, typer.Option(metavar="item=A,title=B", help="The same, for the catalogue.")
+    ] = None,
     layout: Annotated[
         Literal["table", "sequences"],
         typer.Option("--format", help="A sequences line is a user, then items, oldest first."),
     ] = "table",
     date_order: DateOrder = None,
     timezone: Timezone = "UTC",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Read, but store nothing.")] = False,
+    decimal: Annotated[
+        Literal["point", "comma"] | None, typer.Option(help="How to read a price such as 1.299.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of text in a code page, such as cp1251.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Tell what would be added, and change nothing.")
+    ] = False,
 ) -> None:
-    """Load a shop's events. It is all or nothing, and a second import adds nothing."""
-    from gputide.models.importing import ImportOptions, import_events, parse_columns
+    """Load a shop's events and catalogue, all or nothing. A second import adds nothing."""
+    from gputide.models.importing import ImportOptions, import_events, parse_columns, preview_import
 
-    options = ImportOptions(parse_columns(columns) if columns else {}, date_order, timezone, layout)
+    files, items = files or [], items or []
+    if not files and not items:
+        raise UsageError("there is nothing to import; name files of events, or give --items FILE")
+    if not files and not item_columns:
+        columns, item_columns = None, columns
+    options = ImportOptions(
+        columns=parse_columns(columns or ""),
+        item_columns=parse_columns(item_columns or "", "--item-columns"),
+        date_order=date_order,
+        timezone=timezone,
+        format=layout,
+        encoding=encoding,
+        decimal=decimal,
+    )
     if not dry_run:
         context.state.create()
-    with contextlib.nullcontext() if dry_run else EventStore(context.state.events) as store:
-        report = import_events(files, store, options)
-    chosen = [
-        ("Columns", f"{file}: {', '.join(f'{role}={name}' for role, name in roles.items())}")
-        for file, roles in report.columns.items()
-    ]
-    rows = [
-        ("Would import" if dry_run else "Imported", count(report.imported, "event")),
-        ("Skipped", text.tally(report.skipped_by_reason)),
-        ("Holds", f"{count(report.users, 'user')} and {count(report.items, 'item')}"),
-        ("Period", f"{report.first} to {report.last}" if report.first else "-"),
-    ]
-    context.report(report, text.table([*chosen, *rows]))
+    with (
+        contextlib.nullcontext() if dry_run else open_store(context.state.events) as store,
+        progress_display() as progress,
+    ):
+        if store is None:
+            report = preview_import(files, context.state.events, options, items, progress)
+        else:
+            report = import_events(files, store, options, items, progress)
+    context.report(report, text.table(_report_rows(report, dry_run)))
+
+
+def _report_rows(report: "ImportReport", dry_run: bool) -> Iterator[tuple[str, str]]:
+    files_by_choice: dict[str, list[str]] = {}
+    for file, roles in report.columns.items():
+        choice = ", ".join(f"{role}={header}" for role, header in roles.items())
+        files_by_choice.setdefault(choice, []).append(file)
+    for choice, (file, *others) in files_by_choice.items():
+        yield "Columns", f"{file}{f' and {len(others):,} more' if others else ''}: {choice}"
+    for note in report.notes[:_MOST_NOTES]:
+        yield "Note", note
+    if len(report.notes) > _MOST_NOTES:
+        yield "Note", f"and {len(report.notes) - _MOST_NOTES:,} more, which --json lists"
+    if report.first:
+        yield "Would import" if dry_run else "Imported", count(report.imported, "event")
+        yield "Skipped", text.tally(report.skipped_by_reason)
+        yield "Holds", f"{count(report.users, 'user')} and {count(report.items, 'item')}"
+        yield "Period", f"{report.first} to {report.last}"
+    if catalogue := report.catalogue:
+        yield (
+            "Would list" if dry_run else "Catalogue",
+            f"{count(catalogue.items, 'item')}, {catalogue.unavailable:,} unavailable; "
+            f"rows skipped: {text.tally(catalogue.skipped_by_reason)}",
+        )

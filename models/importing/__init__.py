@@ -1,11 +1,18 @@
-"""A shop's exports, turned into stored events.
+"""A shop's exports, turned into stored events and catalogue.
 
-Each file goes through `unpack` (bytes), `decode` (text), `delimited` (columns, chosen by `roles`)
-and `rows` (events).
+Every file takes one way: `files` unpacks it, `formats` reads it as a table of text, `columns`
+gives its columns their roles, and `events` or `catalogue` reads the rows, with help from `values`.
 """
 
-from gputide.models.importing.importer import import_events, read_events
+from gputide.models.importing.importer import import_events, preview_import, read_events
 from gputide.models.importing.options import ImportOptions, parse_columns
 from gputide.models.importing.report import ImportReport
 
-__all__ = ["ImportOptions", "ImportReport", "import_events", "parse_columns", "read_events"]
+__all__ = [
+    "ImportOptions",
+    "ImportReport",
+    "import_events",
+    "parse_columns",
+    "preview_import",
+    "read_events",
+]

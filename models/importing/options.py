@@ -9,24 +9,52 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputide.models.errors import BadDataError
-from gputide.models.importing.roles import ROLES
+from gputide.models.importing.columns.roles import Roles
+from gputide.models.importing.columns.vocabulary import EVENT_HEADERS, ITEM_HEADERS
+from gputide.models.importing.values.dates import DateOrder
+from gputide.models.importing.values.numbers import DecimalMark
 
-DateOrder = Literal["dmy", "mdy"]
+_SYNONYMS = {
+    **{"user_id": "user", "item_id": "item", "id": "item", "timestamp": "time"},
+    **{"session_id": "session", "order_id": "order", "categories": "category"},
+    **{"availability": "available"},
+}
 
 
 @dataclass(frozen=True)
 class ImportOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
-    """From role to header. An empty header leaves the role unfilled."""
+    """From role to header, in files of events. An empty header leaves the role unfilled."""
     date_order: DateOrder | None = None
     timezone: str = "UTC"
     """Of the times that have no offset."""
     format: Literal["table", "sequences"] = "table"
+    item_columns: Mapping[str, str] = field(default_factory=dict)
+    """The same as `columns`, for the catalogue."""
+    encoding: str | None = None
+    decimal: DecimalMark | None = None
+
+    @property
+    def event_roles(self) -> Roles:
+        return Roles(EVENT_HEADERS, self.columns, "--columns")
+
+    @property
+    def item_roles(self) -> Roles:
+        return Roles(ITEM_HEADERS, self.item_columns, "--item-columns")
 
     def __post_init__(self) -> None:
-        for role in self.columns:
-            if role not in ROLES:
-                raise BadDataError(f"--columns has no role {role!r}; use {', '.join(ROLES)}.")
+        for roles in (self.event_roles, self.item_roles):
+            for role in roles.named.keys() - roles.vocabulary.keys():
+                raise BadDataError(
+                    f"{roles.option} has no role {role!r}; use {', '.join(roles.vocabulary)}."
+                )
+        try:
+            b"text".decode(self.encoding or "utf-8", errors="replace")
+        except (LookupError, UnicodeError):
+            raise BadDataError(
+                f"--encoding is {self.encoding!r}, which is no known encoding; "
+                "use a name such as cp1251, shift_jis or gb18030."
+            ) from None
         if self.date_order not in (None, "dmy", "mdy"):
             raise BadDataError(f"--date-order is {self.date_order!r}; use dmy or mdy.")
         try:
@@ -38,7 +66,7 @@ class ImportOptions:
             ) from None
 
 
-def parse_columns(text: str) -> dict[str, str]:
+def parse_columns(text: str, option: str = "--columns") -> dict[str, str]:
     """Reads `user=A,item=B,time=C`. A header may hold commas."""
     columns: dict[str, str] = {}
     if not text.strip():
@@ -47,10 +75,11 @@ def parse_columns(text: str) -> dict[str, str]:
         role, equals, header = (part.strip() for part in pair.partition("="))
         if not equals:
             raise BadDataError(
-                f"--columns has {pair!r}, which is not ROLE=HEADER; write it like "
+                f"{option} has {pair!r}, which is not ROLE=HEADER; write it like "
                 "user=Customer,item=SKU,time=Date."
             )
-        if role.lower() in columns:
-            raise BadDataError(f"--columns names the role {role!r} twice; keep one.")
-        columns[role.lower()] = header
+        role = _SYNONYMS.get(role.lower(), role.lower())
+        if role in columns:
+            raise BadDataError(f"{option} names the role {role!r} twice; keep one.")
+        columns[role] = header
     return columns

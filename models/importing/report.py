@@ -1,10 +1,16 @@
 """What an import tells the user."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+
+@dataclass(frozen=True)
+class CatalogueReport:
+    items: int
+    unavailable: int
+    skipped_by_reason: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -16,26 +22,18 @@ class ImportReport:
     skipped_by_reason: dict[str, int]
     users: int
     items: int
+    """With no files of events, the catalogue's."""
     first: str | None
     last: str | None
+    catalogue: CatalogueReport | None
     columns: dict[str, dict[str, str]]
     """For each file, the header chosen for each role."""
+    notes: list[str]
 
 
-def summarise(
-    events: pa.Table, skipped: Counter[str], columns: dict[str, dict[str, str]]
-) -> ImportReport:
+def period(events: pa.Table) -> tuple[str | None, str | None]:
     span = pc.min_max(events["timestamp"])
-    return ImportReport(
-        imported=events.num_rows,
-        skipped=skipped.total(),
-        skipped_by_reason=dict((+skipped).most_common()),
-        users=pc.count_distinct(events["user_id"]).as_py(),
-        items=pc.count_distinct(events["item_id"]).as_py(),
-        first=_iso_8601(span["min"]),
-        last=_iso_8601(span["max"]),
-        columns=columns,
-    )
+    return _iso_8601(span["min"]), _iso_8601(span["max"])
 
 
 def _iso_8601(time: pa.TimestampScalar) -> str | None:

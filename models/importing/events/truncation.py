@@ -1,23 +1,25 @@
 """Notices a file that was cut inside its last field, where the row still looks whole."""
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputide.models.errors import BadDataError
-from gputide.models.importing.meanings import event_type
+from gputide.models.importing.values.column import Column
+from gputide.models.importing.values.meanings import event_type
 
 _ROWS_THAT_SET_A_PATTERN = 3
+_ROWS_COMPARED = 10_000
 
 
-def check_last_cell(column: pa.ChunkedArray, role: str) -> None:
+def check_last_cell(column: Column, role: str) -> None:
     """For the last column of a file with no final line break. Any text could be a whole id."""
     if len(column) < 2:
         return
-    last, others = column[-1].as_py() or "", column[:-1].drop_null()
+    cells = Column(column.values, column.codes[-_ROWS_COMPARED:]).to_arrow()
+    last, others = cells[-1].as_py() or "", cells[:-1].drop_null()
     if role == "time":
         lengths = pc.unique(pc.utf8_length(others)).to_pylist()
         is_uniform = len(others) >= _ROWS_THAT_SET_A_PATTERN and len(lengths) == 1
-        is_cut = is_uniform and len(last) < lengths[0]
+        is_cut = is_uniform and 0 < len(last) < lengths[0]
     elif role == "type" and last and event_type(last) is None:
         is_cut = any(word != last and word.startswith(last) for word in others.unique().to_pylist())
     else:

@@ -7,39 +7,39 @@ import pytest
 from gputide.models.errors import BadDataError
 from gputide.models.events.schema import EVENT_SCHEMA
 from gputide.models.events.snapshot import has_imported_events
-from gputide.models.events.store import EventStore
-from gputide.models.importing import ImportOptions, import_events, parse_columns, read_events
+from gputide.models.importing import (
+    ImportOptions,
+    import_events,
+    parse_columns,
+    preview_import,
+    read_events,
+)
 
 DATA = Path(__file__).parents[1] / "data"
 ONLINE_RETAIL = Path(__file__).parents[3] / "shared/data/online-retail/online_retail.csv.xz"
 
 
-@pytest.fixture
-def store(tmp_path):
-    with EventStore(tmp_path / "events") as store:
-        yield store
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(*lines, **options):
-        path = tmp_path / "events.csv"
-        path.write_text("\n".join(lines), encoding="utf-8")
-        events, report = read_events([path], ImportOptions(**options))
-        return events.to_pydict(), report
-
-    return read
+def history(store, user_id, session_id):
+    return [seen.item_id for seen in store.history(user_id, session_id, 10)]
 
 
 @pytest.mark.parametrize(
-    "name", ["clean", "excel-german", "personalize", "retailrocket", "shopify"]
+    "name",
+    [
+        "clean.csv",
+        "excel-german.csv",
+        "ga4.jsonl",
+        "personalize.csv",
+        "retailrocket.csv",
+        "shopify.csv",
+    ],
 )
 def test_every_export_holds_the_same_shop(name):
-    events, report = read_events([DATA / f"{name}.csv"], ImportOptions())
+    events, report = read_events([DATA / name], ImportOptions())
     assert events.schema.equals(EVENT_SCHEMA, check_metadata=True)
     assert (report.imported, report.users, report.items) == (8, 3, 5)
     assert (report.first, report.last) == ("2026-03-14T09:15:00Z", "2026-04-03T12:30:00Z")
-    assert report.skipped_by_reason == ({"cancelled": 1} if name == "shopify" else {})
+    assert report.skipped_by_reason == ({"cancelled": 1} if name == "shopify.csv" else {})
     assert set(events["item_id"].to_pylist()) == {"MUG-01", "TEA-07", "00417", "417", "CAFÉ-2"}
     assert set(events["type"].to_pylist()) == {"purchase"}
     assert events["timestamp"].to_pylist() == sorted(events["timestamp"].to_pylist())
@@ -130,17 +130,17 @@ def test_a_session_stands_in_for_a_missing_user(tmp_path, store):
         ",s1,before,2026-03-14\nana,s1,login,2026-03-15\n,ana,anonymous,2026-03-16\n"
     )
     assert import_events([path], store, ImportOptions()).users == 2
-    assert store.history("ana", None, 10) == ["before", "login"]
-    assert store.history(None, "ana", 10) == ["anonymous"]
+    assert history(store, "ana", None) == ["before", "login"]
+    assert history(store, None, "ana") == ["anonymous"]
 
 
 def test_importing_twice_adds_nothing(store):
     paths = [DATA / "clean.csv"]
-    assert import_events(paths, None, ImportOptions()).imported == 8
+    assert preview_import(paths, store.directory, ImportOptions()).imported == 8
     assert import_events(paths * 2, store, ImportOptions()).imported == 8
     again = import_events(paths, store, ImportOptions())
     assert (again.imported, again.skipped_by_reason) == (0, {"already imported": 8})
-    assert store.history("cy@example.com", None, 10) == ["MUG-01", "CAFÉ-2", "00417"]
+    assert history(store, "cy@example.com", None) == ["MUG-01", "CAFÉ-2", "00417"]
 
 
 def test_one_bad_file_stores_nothing(store):
@@ -154,11 +154,11 @@ def test_the_user_names_the_columns_that_headers_do_not_settle(read):
     with pytest.raises(BadDataError, match=r"'Who'.*--columns user=HEADER,item=HEADER"):
         read(*lines)
     columns = parse_columns('user=who, item=Thing, "x"); --,time=When')
-    with pytest.raises(BadDataError, match=r"every row was skipped.*--columns type="):
-        read(*lines, columns=columns)
+    with pytest.raises(BadDataError, match=r"every row was skipped.*'crockery'.*--columns type="):
+        read(*lines, columns=columns | {"type": "Type"})
     with pytest.raises(BadDataError, match="'Kind' as the type"):
         read(*lines, columns=columns | {"type": "Kind"})
-    _, report = read(*lines, columns=columns | {"type": ""})
+    _, report = read(*lines, columns=columns)
     [chosen] = report.columns.values()
     assert chosen == {"user": "Who", "item": 'Thing, "x"); --', "time": "When"}
 
@@ -178,9 +178,30 @@ def test_two_columns_of_one_name_are_refused_until_one_is_chosen(read):
         (lambda: ImportOptions(columns={"buyer": "a"}), "--columns has no role 'buyer'"),
         (lambda: ImportOptions(date_order="ymd"), "--date-order is 'ymd'"),
         (lambda: ImportOptions(timezone="Mars/Base"), "--timezone is 'Mars/Base'"),
+        (lambda: ImportOptions(encoding="klingon"), "--encoding is 'klingon'"),
+        (lambda: ImportOptions(item_columns={"user": "a"}), "--item-columns has no role 'user'"),
         (lambda: ImportOptions(timezone=""), "--timezone is ''"),
     ],
 )
 def test_a_bad_option_is_named(make, cause):
     with pytest.raises(BadDataError, match=cause):
         make()
+
+
+def test_overlapping_files_keep_as_many_equal_views_as_either_has(tmp_path):
+    header, mug, tea = "user,item,time\n", "ana,mug,2026-03-14\n", "ana,tea,2026-03-14\n"
+    for name, rows in {"a": mug * 2, "b": tea + mug * 3, "c": mug + tea}.items():
+        (tmp_path / name).write_text(header + rows)
+    events, report = read_events([tmp_path], ImportOptions())
+    assert events["item_id"].to_pylist() == ["mug", "mug", "tea", "mug"]
+    assert report.skipped_by_reason == {"already imported": 4}
+
+
+def test_a_dry_run_foretells_the_import_even_after_an_erasure(store, tmp_path):
+    import_events([DATA / "clean.csv"], store, ImportOptions())
+    store.erase("bo@example.com")
+    later = tmp_path / "later.csv"
+    later.write_text((DATA / "clean.csv").read_text() + "dee,TEA-07,2026-05-01,view\n")
+    preview = preview_import([later], store.directory, ImportOptions())
+    assert preview.imported == 1
+    assert preview == import_events([later], store, ImportOptions())

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputide.models.events.schema import EVENT_SCHEMA
-from gputide.models.importing.cells import read_ids
+from gputide.models.importing.values.ids import read_ids
 
 # Fixed, so that a second import adds nothing, and noon, so that a history stays within one day.
 _LAST_ITEM_US = int(datetime(2020, 1, 1, 12, tzinfo=UTC).timestamp()) * 1_000_000

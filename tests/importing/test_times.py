@@ -5,11 +5,11 @@ import pytest
 
 from gputide.models.errors import BadDataError
 from gputide.models.importing import ImportOptions, read_events
-from gputide.models.importing.times import read_times
+from gputide.models.importing.values.times import read_times
 
 
-def read(*spellings, **options):
-    return read_times(pa.chunked_array([spellings]), "Date", ImportOptions(**options)).to_pylist()
+def read(*spellings, date_order=None, timezone="UTC"):
+    return read_times(pa.array(spellings), "Date", date_order, timezone).to_pylist()
 
 
 def utc(*parts):
@@ -41,6 +41,15 @@ def utc(*parts):
         "1773522900000000",
         "1773522900000000000",
         "46095.885417",
+        "Sat Mar 14 21:15:00 UTC 2026",
+        "14/Mar/2026:21:15:00 +0000",
+        "14. März 2026 um 21:15 Uhr",
+        "14 mars 2026 à 21h15",
+        "14 de marzo de 2026 21:15",
+        "2026年3月14日 21:15",
+        "2026-03-14T22:15:00+01:00[Europe/Berlin]",
+        "1,773,522,900",
+        "1.773522900000000000e+09",
     ],
 )
 def test_spellings_of_one_instant(spelling):
@@ -59,6 +68,7 @@ def test_one_telling_date_or_the_option_settles_day_and_month():
     assert read("03/04/2026", "13/04/2026")[0] == utc(2026, 4, 3)
     assert read("03/04/2026", "04/13/2026")[0] == utc(2026, 3, 4)
     assert read("03/04/2026", date_order="mdy") == [utc(2026, 3, 4)]
+    assert read("03.04.2026") == [utc(2026, 4, 3)]
     assert read("04/04/2026") == [utc(2026, 4, 4)]
 
 
@@ -99,3 +109,9 @@ def test_date_and_time_in_columns_of_their_own(tmp_path):
     path.write_text("User,Item,Date,Time\nana,mug,14/03/2026,9:15\nana,tea,15/03/2026,\n")
     _, report = read_events([path], ImportOptions())
     assert (report.first, report.last) == ("2026-03-14T09:15:00Z", "2026-03-15T00:00:00Z")
+
+
+def test_one_days_file_takes_the_order_of_dates_from_its_siblings(tmp_path):
+    for day in ("03", "13"):
+        (tmp_path / day).write_text(f"user,item,date\nana,mug,04/{day}/2026\n")
+    assert read_events([tmp_path], ImportOptions())[1].first == "2026-04-03T00:00:00Z"

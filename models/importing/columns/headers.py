@@ -1,0 +1,42 @@
+"""The spellings of a header that count as one."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+_DECORATION = re.compile(r":(token|float)(_seq)?$|^g:")  # RecBole's types; Google's namespace
+_ASIDE = re.compile(r"\(.*\)|\[.*\]|[ _-](utc|gmt|local|ms|millis|micros|seconds|eur|usd|gbp)$")
+_FILLER = re.compile(
+    r"(?<=[ _])(of|the|de|del|della|dell|du|da|do|di|der|des|la|el|d|l)[ _'\u2019]"
+)
+# Objects and lists that only wrap their fields: `ecommerce.transaction_id` is a transaction id.
+_WRAPPERS = {
+    *("items", "item", "lineitems", "orderitems", "lines", "products", "product", "variants"),
+    *("orders", "events", "eventlist", "interactions", "data", "records", "results", "rows"),
+    *("ecommerce", "properties", "attributes", "payload", "context", "fields", "source", "value"),
+    *("edges", "node", "nodes", "purchases", "transactions", "catalog", "catalogue"),
+}
+
+
+def simplify(word: str) -> str:
+    """`Customer ID`, `customer_id` and `CustomerId` are one word, with or without accents."""
+    letters = unicodedata.normalize("NFKD", word.casefold().replace("\u0131", "i"))
+    return "".join(filter(str.isalnum, letters)).lower()
+
+
+def header_key(header: str) -> str:
+    return simplify(_DECORATION.sub("", header))
+
+
+@lru_cache(maxsize=4096)
+def header_keys(header: str) -> tuple[str, ...]:
+    """From the most literal reading to the loosest."""
+    header = _DECORATION.sub("", header.lower())
+    keys = [simplify(header), simplify(_FILLER.sub("", _ASIDE.sub("", header)))]
+    *parents, leaf = map(simplify, header.split("."))
+    if parents and leaf:
+        inner = [parent for parent in parents if parent not in _WRAPPERS]
+        if len(inner) == 0 or inner == parents[-1:]:
+            keys.append(parents[-1].removesuffix("s") + leaf)
+        keys.append("".join([*inner, leaf]))
+    return tuple(keys)

@@ -1,0 +1,172 @@
+"""The headers that stand for each role, best first."""
+
+# ruff: noqa: RUF001 (other alphabets are meant here)
+
+from collections.abc import Mapping
+
+from gputide.models.importing.columns.headers import header_keys, simplify
+
+Vocabulary = Mapping[str, Mapping[str, int]]
+"""For each role, the rank of each header, as `simplify` spells it."""
+
+
+def _joined(first: str, second: str) -> str:
+    """Every word of the first with every word of the second, either way round."""
+    pairs = [(one, other) for one in first.split() for other in second.split()]
+    return " ".join(f"{one}{other} {other}{one}" for one, other in pairs)
+
+
+def _ranks(*words: str) -> dict[str, int]:
+    keys = dict.fromkeys(map(simplify, " ".join(words).split()))
+    return {key: rank for rank, key in enumerate(keys)}
+
+
+_ID = """
+    id no number nr num n code ref reference key uuid identifier identifiant nummer numero codigo
+    codice cod kod kodu numer номер код ид 编号 編號 番号 コード 번호 코드
+"""
+_NAME = "name title nom nombre nome naam namn nazwa adı titel название наименование 名 名称 명"
+_USER = """
+    user customer shopper buyer member client purchaser consumer reviewer account person profile
+    kunde kunden käufer benutzer nutzer utilisateur acheteur cliente usuario comprador utente
+    klant klanten gebruiker kund klient klienta użytkownik użytkownika zákazník müşteri kullanıcı
+    клиент клиента покупатель покупателя пользователь пользователя 用户 客户 会员 顧客 会員 ユーザー
+    고객 회원 사용자
+"""
+_ITEM = """
+    item product article stock goods prod artikel produkt produktu produit producto artículo
+    prodotto articolo produto artigo vare towar ürün товар товара 商品 产品 상품
+    movie book track content listing
+"""
+_ORDER = """
+    order transaction invoice receipt purchase bestell bestellung auftrag auftrags rechnung
+    rechnungs commande facture pedido factura ordine bestel bestelling zamówienie zamówienia
+    sipariş заказ заказа 订单 注文 주문
+"""
+_HAPPENING = "event invoice order purchase transaction sale interaction action visit view review"
+_DATE = "date datum fecha data dato tarih tarihi дата 日期 日付 日 날짜 일자"
+_SKU = """
+    sku lineitemsku productsku itemsku variantsku skuid skucode sellersku articlesku asin
+    parentasin артикул 品番
+"""
+_TITLE = f"lineitemname orderitemname {_joined(_ITEM, _NAME)}"
+_PRICE = """
+    unitprice price lineitemprice itemprice productprice variantprice regularprice itemcost preis
+    einzelpreis verkaufspreis prix prixunitaire precio preciounitario prezzo preço prijs pris
+    cena fiyat цена 价格 单价 価格 単価 가격
+"""
+_CATEGORY = """
+    categories category categoriesname categoryname categorynames categorycode categorypath
+    itemcategory productcategory productcategories categoryl1 category1 maincategory producttype
+    producttypes googleproductcategory kategorie kategorien warengruppe catégorie catégories
+    categoría categorías categorie categorieën kategoria kategori категория категории 分类 类别
+    カテゴリ カテゴリー 카테고리
+"""
+_SUBCATEGORIES = {
+    f"category{level}": _ranks(
+        f"itemcategory{level} categoryl{level} category{level} categorylevel{level}",
+        "subcategory unterkategorie souscatégorie subcategoría" if level == 2 else "",
+    )
+    for level in range(2, 6)
+}
+CATEGORY_ROLES = ("category", *_SUBCATEGORIES)
+
+EVENT_HEADERS: Vocabulary = {
+    "user": _ranks(
+        _joined(_USER, _ID), "customeruser uid custid custno", _USER, "username visitorid visitor"
+    ),
+    "email": _ranks(
+        "email", _joined(_USER, "email emailaddress"), "emailaddress billingemail contactemail",
+        "mail emailadresse emailadres adresseemail courriel correo correoelectrónico eposta",
+        "почта 邮箱 メールアドレス 이메일",
+    ),
+    "item": _ranks(
+        "itemid productid itemproductid lineitemproductid", _SKU, _joined(_ITEM, _ID),
+        "variantid iid pid ean gtin upc isbn barcode référence referencia",
+        _ITEM.replace("stock", "").replace("content", ""), "items products itemids productids",
+        "skus", _TITLE, "producthandle",
+    ),
+    "time": _ranks(
+        "timestamp eventtimestamp eventtime datetime createdat occurredat",
+        _joined(_HAPPENING, "datetime timestamp date time"),
+        "orderedat purchasedat placedat dateplaced ts unixtime unixreviewtime epoch time",
+        "zeitstempel zeitpunkt horodatage dateheure fechahora datahora dataora tijdstip",
+        "uhrzeit zeit heure hora ora tijd время 时间 时间戳 日時 注文日時 下单时间 일시 주문일시",
+        _joined(_ORDER, _DATE), _DATE, "datecreated createddate createdon created creationdate",
+        "kaufdatum dateachat fechacompra dataacquisto datacompra 購入日 tdat",
+        "processedat paidat datepaid paiddate sentat",
+    ),
+    "type": _ranks(
+        "eventtype eventname event interactiontype behaviortype behaviourtype actiontype",
+        "interaction behavior behaviour activity action ereignis aktion événement evento acción",
+        "событие 行为 行为类型 type typ tipo",
+    ),
+    "session": _ranks(
+        "sessionid usersession session anonymousid userpseudoid fullvisitorid visitorid",
+        "clientid cookieid deviceid visitid sessionkey sitzung sitzungsid sesión sessione",
+    ),
+    "order": _ranks(_joined(_ORDER, _ID), "ordername incrementid basketid", _ORDER),
+    "date": _ranks(_DATE, _joined(f"{_HAPPENING} {_ORDER}", _DATE), "day tag jour"),
+    "quantity": _ranks(
+        "quantity lineitemquantity itemquantity productquantity qty qtyordered productqty",
+        "quantitypurchased units menge anzahl quantité qté cantidad quantità quantidade aantal",
+        "antal ilość adet количество 数量 수량",
+    ),
+    "price": _ranks(_PRICE),
+    "status": _ranks(
+        "financialstatus orderstatus status paymentstatus poststatus bestellstatus statut",
+        "statutcommande estado estadopedido stato durum статус 状态 订单状态 ステータス state",
+    ),
+    "cancelled": _ranks("cancelledat canceledat cancelled canceled iscancelled iscanceled"),
+    "title": _ranks(_TITLE, "description bezeichnung artikelbezeichnung désignation"),
+    "category": _ranks(_CATEGORY),
+    **_SUBCATEGORIES,
+}  # fmt: skip
+
+ITEM_HEADERS: Vocabulary = {
+    "item": _ranks(
+        "itemid productid", _SKU, _joined(_ITEM, _ID), "id offerid variantid code ref référence",
+        "referencia codice código nummer", _ITEM.replace("stock", ""), "handle urlhandle",
+        "ean gtin upc isbn",
+    ),
+    "title": _ranks(
+        "title name", _TITLE, _NAME, "posttitle bezeichnung artikelbezeichnung désignation titre",
+        "libellé título titolo label description",
+    ),
+    "category": _ranks(
+        _CATEGORY, "genres genre class collections collection department categoryid tags"
+    ),
+    **_SUBCATEGORIES,
+    "price": _ranks(_PRICE, "listprice retailprice sellingprice"),
+    "sale_price": _ranks("saleprice specialprice angebotspreis"),
+    "available": _ranks(
+        "available availability instock isavailable isinstock stockstatus availableforsale",
+        "verfügbar verfügbarkeit lieferbar vorrätig auflager disponible disponibilité enstock",
+        "disponibilidad disponibile disponibilità disponível beschikbaar opvoorraad dostępność",
+        "наличие вналичии",
+    ),
+    "sold_out": _ranks("soldout outofstock unavailable discontinued ausverkauft"),
+    "stock": _ranks(
+        "stock variantinventoryqty inventoryquantity stockquantity stockqty stocklevel inventory",
+        "inventoryqty quantityinstock unitsinstock quantityavailable availablequantity onhand",
+        "quantity qty bestand lagerbestand menge quantité existencias inventario cantidad",
+        "giacenza quantità estoque voorraad lager stok остаток количество 库存 在庫 在庫数 재고",
+    ),
+    "published": _ranks("published active isactive enabled visible veröffentlicht aktiv"),
+    "status": _ranks("status poststatus productstatus"),
+    "backorders": _ranks(
+        "variantinventorypolicy inventorypolicy continuesellingwhenoutofstock backordersallowed"
+    ),
+    "tracker": _ranks("variantinventorytracker inventorytracker inventorymanagement"),
+    "group": _ranks("handle urlhandle itemgroupid"),
+    "parent": _ranks("parent parentsku parentid"),
+    # What `parent` may refer to.
+    "own_id": {},
+    "own_sku": {},
+}  # fmt: skip
+
+_KNOWN = {key for roles in (EVENT_HEADERS, ITEM_HEADERS) for keys in roles.values() for key in keys}
+
+
+def is_known_header(header: str) -> bool:
+    return not _KNOWN.isdisjoint(header_keys(header))

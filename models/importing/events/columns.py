@@ -1,0 +1,107 @@
+"""Chooses the columns of a table of events: by header, and where that fails, by values."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputide.models.importing.columns.choice import Choice, has_values
+from gputide.models.importing.columns.roles import Roles
+from gputide.models.importing.columns.vocabulary import CATEGORY_ROLES, is_known_header
+from gputide.models.importing.formats.table import Table
+from gputide.models.importing.values.cells import each, matching, mostly
+from gputide.models.importing.values.meanings import event_type, means_cancelled
+from gputide.models.importing.values.times import TIME_OF_DAY, are_surely_times, are_times
+
+_VAGUE_TYPE_HEADERS = {"type", "typ", "tipo"}
+_is_email = matching(r"^[^@\s]+@[^@\s]+\.\w+$")
+_is_amount = matching(r"^\D{0,3}\d+[.,]\d\d?\D{0,4}$|^-?\d$")
+
+
+def choose_event_columns(table: Table, roles: Roles) -> Choice:
+    choice = Choice(table, roles)
+    choice.by_header("user")
+    if "user" not in roles.named:
+        choice.by_header("email")
+    choice.by_header("item", prefer=has_values)
+    _choose_time(choice)
+    if any(key.startswith("lineitem") for key in choice.keys) and not choice.candidates("order"):
+        choice.by_key("order", "name")  # Shopify's word for an order's number
+        choice.by_key("order", "id")
+    _choose_type(choice)
+    for role in ("session", "order", "quantity", "price", "status", "cancelled"):
+        choice.by_header(role)
+    for role in ("title", *CATEGORY_ROLES):
+        if candidates := choice.candidates(role):  # mere extras are never worth a refusal
+            choice.positions[role] = candidates[0]
+    if "item" in choice.positions or "time" in choice.positions:
+        _guess_the_rest(choice)
+    if choice.is_open("user") and "email" in choice.positions:
+        choice.positions["user"] = choice.positions.pop("email")
+
+    needed = ["item", "time"] if "session" in choice.positions else ["user", "item", "time"]
+    choice.require([role for role in needed if role not in choice.positions])
+    return choice
+
+
+def _unknown(choice: Choice) -> list[int]:
+    headers = choice.table.headers
+    return [position for position in choice.free() if not is_known_header(headers[position])]
+
+
+def _choose_time(choice: Choice) -> None:
+    choice.by_header("time", prefer=lambda sample: are_times(sample) or _are_clock_times(sample))
+    choice.by_values("time", are_surely_times, _unknown(choice))
+    if "time" not in choice.positions:
+        return
+    times = choice.sample(choice.positions["time"])
+    if _are_clock_times(times):
+        choice.by_header("date", need=are_times)
+        choice.by_values("date", are_surely_times, choice.free())
+    elif choice.is_open("date") and "time" not in choice.roles.named and _are_days(times):
+        clocks = [p for p in choice.free() if _are_clock_times(choice.sample(p))]
+        if len(clocks) == 1 and is_known_header(choice.table.headers[clocks[0]]):
+            choice.positions |= {"date": choice.positions["time"], "time": clocks[0]}
+
+
+def _choose_type(choice: Choice) -> None:
+    """`Type` may as well be the product's, so it must hold a word for an event."""
+    candidates = choice.candidates("type")
+    if all(choice.keys[position] in _VAGUE_TYPE_HEADERS for position in candidates):
+        choice.by_header("type", need=_has_event_word)
+    else:
+        choice.by_header("type", prefer=_has_event_word)
+
+
+def _guess_the_rest(choice: Choice) -> None:
+    flat = [position for position in _unknown(choice) if "." not in choice.table.headers[position]]
+    if "order" not in choice.positions:
+        choice.by_values("type", _are_event_words, flat)
+    if not choice.positions.keys() & {"user", "email", "session"}:
+        choice.by_values("user", lambda sample: mostly(_is_email(sample)), _unknown(choice))
+    has_shopper = bool(choice.positions.keys() & {"user", "email", "session"})
+    if choice.is_open("item") and has_shopper and "time" in choice.positions:
+        # Only in a bare log: beside an order or a price, one more column could be anything.
+        left = [position for position in choice.free() if has_values(choice.sample(position))]
+        is_bare = choice.positions.keys() <= {"user", "email", "session", "time", "date", "type"}
+        if is_bare and len(left) == 1 and left[0] in flat and _are_codes(choice.sample(left[0])):
+            choice.positions["item"] = left[0]
+
+
+def _are_clock_times(sample: pa.Array) -> bool:
+    return mostly(matching(TIME_OF_DAY)(sample))
+
+
+def _are_days(sample: pa.Array) -> bool:
+    return mostly(pc.invert(matching(r"\d:\d\d|\d{9}")(sample)))
+
+
+def _has_event_word(sample: pa.Array) -> bool:
+    return any(event_type(word) or means_cancelled(word) for word in sample.to_pylist())
+
+
+def _are_event_words(sample: pa.Array) -> bool:
+    return mostly(each(lambda word: word != "paid" and event_type(word) is not None)(sample))
+
+
+def _are_codes(sample: pa.Array) -> bool:
+    """Like MUG-01 or 00417, and unlike a country or an amount."""
+    return mostly(pc.and_not(matching(r"^\S*\d\S*$")(sample), _is_amount(sample)))

@@ -1,0 +1,117 @@
+"""Gathers the events of every file."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from gputide.models.errors import BadDataError
+from gputide.models.events.item import ItemChange
+from gputide.models.importing.catalogue.mentions import mentioned_details
+from gputide.models.importing.events.columns import choose_event_columns
+from gputide.models.importing.events.merge import merge
+from gputide.models.importing.events.rows import OTHER_TYPE, EventColumns, sort_rows
+from gputide.models.importing.events.truncation import check_last_cell
+from gputide.models.importing.files.decode import decode
+from gputide.models.importing.files.unpack import read_blocks
+from gputide.models.importing.files.walk import about
+from gputide.models.importing.formats.line_items import one_row_per_item
+from gputide.models.importing.formats.sequences import read_sequences
+from gputide.models.importing.formats.table import Table
+from gputide.models.importing.reading import Reading
+from gputide.models.importing.values.column import Column
+from gputide.models.importing.values.dates import DateOrder, settle_date_order
+from gputide.models.importing.values.times import numeric_dates, read_times
+
+ALREADY_IMPORTED = "already imported"
+_MOST_TYPES_NAMED = 8
+
+
+@dataclass(frozen=True)
+class _Part:
+    name: str
+    layout: tuple[str, ...]
+    events: EventColumns
+
+
+class EventReader:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._options = reading.options
+        self._parts: list[_Part] = []
+        self._other_types: set[str] = set()
+        self._orders: dict[tuple[str, ...], DateOrder] = {}
+        self.skipped: Counter[str] = Counter()
+        self.details: dict[str, ItemChange] = {}
+        """The titles, categories and prices that the rows mention."""
+
+    def read_file(self, name: str, path: Path) -> None:
+        if self._options.format == "sequences":
+            table = read_sequences(decode(read_blocks(path), self._options.encoding))
+            columns = (Column.of(column.combine_chunks()) for column in table.columns)
+            self._parts.append(_Part(name, (), EventColumns(*columns)))
+        else:
+            self._reading.each_table(name, path, self._options.event_roles, self._read_table)
+
+    def _read_table(self, name: str, table: Table) -> None:
+        if not self._options.columns.get("item"):
+            table = one_row_per_item(table)
+        choice = choose_event_columns(table, self._options.event_roles)
+        cells = self._reading.cells(name, choice)
+        for role, position in choice.positions.items():
+            if table.may_be_cut and position == len(table.headers) - 1:
+                check_last_cell(cells[role], role)
+        sorting = sort_rows(cells, choice.headers)
+        self._parts.append(_Part(name, tuple(table.headers), sorting.events))
+        self.skipped += sorting.skipped
+        self._other_types.update(sorting.other_types)
+        details = mentioned_details(sorting.events.item, cells, sorting.rows, choice, self._options)
+        for change in details:
+            self.details.setdefault(change["item_id"], change).update(change)
+
+    def finish(self) -> pa.Table:
+        """The events, sorted by time. Ties keep the order of the files and of their rows."""
+        self._reading.progress("Reading times", None)
+        parts = [self._with_times(part) for part in self._parts]
+        self._parts.clear()
+        self._reading.progress("Sorting", None)
+        events = merge(parts)
+        self.skipped[ALREADY_IMPORTED] += sum(map(len, parts)) - len(events)
+        if self._other_types:
+            words = ", ".join(repr(w[:40]) for w in sorted(self._other_types)[:_MOST_TYPES_NAMED])
+            self._reading.note(f"types that mean neither view, cart nor purchase: {words}")
+        return events
+
+    def why_no_events(self) -> str:
+        if not +self.skipped:
+            return "there are no rows of events; check the export's date range."
+        reasons = ", ".join(f"{reason}: {rows}" for reason, rows in (+self.skipped).most_common())
+        advice = "name the right columns with --columns user=A,item=B,time=C"
+        if self.skipped[OTHER_TYPE]:
+            advice = (
+                f"a type must mean view, cart or purchase, unlike {min(self._other_types)[:40]!r}; "
+                "to ignore types, pass --columns type="
+            )
+        return f"every row was skipped ({reasons}); {advice}"
+
+    def _with_times(self, part: _Part) -> EventColumns:
+        if self._options.format == "sequences":
+            return part.events
+        with about(part.name):
+            header = self._reading.columns[part.name]["time"]
+            order = self._options.date_order or self._order_from_siblings(part)
+            times = read_times(part.events.time.values, header, order, self._options.timezone)
+        return replace(part.events, time=Column(times, part.events.time.codes))
+
+    def _order_from_siblings(self, part: _Part) -> DateOrder | None:
+        """One day's file can't tell day from month, but others with the same headers may."""
+        with suppress(BadDataError):
+            settle_date_order(numeric_dates(part.events.time.values))
+            return None
+        if part.layout not in self._orders:
+            siblings = (other for other in self._parts if other.layout == part.layout)
+            dates = (date for other in siblings for date in numeric_dates(other.events.time.values))
+            self._orders[part.layout] = settle_date_order(dates)
+        return self._orders[part.layout]

@@ -1,0 +1,163 @@
+"""Which rows of a table are events, and why the others are not."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputide.models.events.shopper import SESSION_PREFIX
+from gputide.models.importing.events import online_retail
+from gputide.models.importing.values.cells import each, map_distinct, matching
+from gputide.models.importing.values.column import Column, Mask, Rows, copy_numbers
+from gputide.models.importing.values.ids import read_ids
+from gputide.models.importing.values.meanings import event_type, means_cancelled, yes_or_no
+from gputide.models.importing.values.numbers import sign
+from gputide.models.importing.values.times import TIME_OF_DAY
+
+OTHER_TYPE = "other event type"
+
+Cells = dict[str, Column]
+
+
+@dataclass(frozen=True)
+class EventColumns:
+    """In the order of the stored schema. The times are text until all the files are read."""
+
+    shopper: Column
+    item: Column
+    time: Column
+    type: Column
+    order: Column
+
+    def __iter__(self) -> Iterator[Column]:
+        return iter((self.shopper, self.item, self.time, self.type, self.order))
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def take(self, rows: Mask | Rows) -> "EventColumns":
+        return EventColumns(*(column.take(rows) for column in self))
+
+
+@dataclass(frozen=True)
+class Sorting:
+    events: EventColumns
+    rows: Rows
+    """The table's row for each event."""
+    skipped: Counter[str]
+    other_types: list[str]
+
+
+def sort_rows(cells: Cells, headers: Mapping[str, str]) -> Sorting:
+    """Into events, in the rows' order, and the rest."""
+    if "date" in headers:
+        cells["time"] = _join_dates_and_times(cells["date"], cells["time"])
+    if _zero_is_a_guest(headers):
+        cells["user"] = cells["user"].blanked(cells["user"].where(matching(r"^0([.,]0+)?$")))
+    _complete_orders(cells)
+    types = _event_types(cells["type"], headers)
+
+    skipped: Counter[str] = Counter()
+    other_types: list[str] = []
+    keep = np.ones(len(types), bool)
+    for reason, applies in _reasons_to_skip(cells, types, headers):
+        skipped[reason] += int(np.count_nonzero(keep & applies))
+        if reason == OTHER_TYPE:
+            other_types = (
+                cells["type"].take(keep & applies).distinct().values.drop_null().to_pylist()
+            )
+        keep &= ~applies
+
+    # Only now are values read, so that a row of totals or units can't get the file refused.
+    def ids(role: str) -> Column:
+        read = partial(read_ids, header=headers.get(role, ""), role=role)
+        return cells[role].take(keep).distinct().map(read).distinct()
+
+    shoppers = _shoppers(ids("user"), ids("email"), ids("session"))
+    times = cells["time"].take(keep)
+    events = EventColumns(shoppers, ids("item"), times, types.take(keep), ids("order"))
+    rows = np.flatnonzero(keep)
+    if (is_repeat := _repeats_in_an_order(events)).any():
+        skipped["duplicate"] = int(np.count_nonzero(is_repeat))
+        events, rows = events.take(~is_repeat), rows[~is_repeat]
+    return Sorting(replace(events, time=events.time.used()), rows, skipped, other_types)
+
+
+def _join_dates_and_times(dates: Column, times: Column) -> Column:
+    days = pc.replace_substring_regex(dates.to_arrow(), r"[T ]00:00:00(\.0+)?$", "")
+    joined = Column.of(pc.binary_join_element_wise(days, times.to_arrow(), " "))
+    return times.replaced(times.where(matching(TIME_OF_DAY)), joined).otherwise(dates)
+
+
+def _lists_orders(headers: Mapping[str, str]) -> bool:
+    return "type" not in headers and bool(headers.keys() & {"order", "quantity", "price", "status"})
+
+
+def _zero_is_a_guest(headers: Mapping[str, str]) -> bool:
+    """As in WooCommerce's orders. Research logs number their users from 0."""
+    return "email" in headers or _lists_orders(headers)
+
+
+def _complete_orders(cells: Cells) -> None:
+    """Shopify, among others, writes an order's own fields on its first line only."""
+    if cells["order"].is_empty:
+        return
+    order = cells["order"] = cells["order"].distinct()
+    for role in ("status", "cancelled"):
+        cells[role] = cells[role].filled_from(order)
+    is_later_line = cells["time"].is_missing() | _has_no_shopper(cells)
+    if is_later_line.any():
+        for role in ("user", "email", "session", "time", "type"):
+            filled = cells[role].filled_from(order)
+            cells[role] = replace(
+                filled, codes=np.where(is_later_line, filled.codes, cells[role].codes)
+            )
+
+
+def _has_no_shopper(cells: Cells) -> Mask:
+    return cells["user"].is_missing() & cells["email"].is_missing() & cells["session"].is_missing()
+
+
+def _event_types(words: Column, headers: Mapping[str, str]) -> Column:
+    usual = "purchase" if _lists_orders(headers) else "view"
+    return words.map(lambda w: map_distinct(w.fill_null(usual), event_type, pa.string())).distinct()
+
+
+def _reasons_to_skip(
+    cells: Cells, types: Column, headers: Mapping[str, str]
+) -> Iterator[tuple[str, Mask]]:
+    """A row is counted under the first reason that applies to it."""
+    is_online_retail = online_retail.is_online_retail(headers)
+    is_not_positive = each(lambda number: sign(number) in (0, -1))
+    yield "cancelled", cells["cancelled"].where(each(lambda cell: yes_or_no(cell) is not False))
+    yield "cancelled", cells["status"].where(each(means_cancelled))
+    yield "cancelled", cells["type"].where(each(means_cancelled))
+    if is_online_retail:
+        yield "cancelled", cells["order"].where(online_retail.is_cancellation)
+    yield "no shopper", _has_no_shopper(cells)
+    yield "no item", cells["item"].is_missing()
+    yield "no time", cells["time"].is_missing()
+    yield OTHER_TYPE, types.is_missing()
+    yield "cancelled", cells["quantity"].where(is_not_positive) & types.is_text("purchase")
+    if is_online_retail:
+        yield "not a product", cells["item"].where(online_retail.is_not_a_product)
+        yield "no price", cells["price"].where(is_not_positive)
+
+
+def _shoppers(user: Column, email: Column, session: Column) -> Column:
+    """A guest is known by the account with their address, by the address, or by the session."""
+    known = user.filled_from(email).otherwise(email).filled_from(session)
+    stand_in = session.map(lambda ids: pc.binary_join_element_wise(SESSION_PREFIX, ids, ""))
+    return known.otherwise(stand_in).distinct()
+
+
+def _repeats_in_an_order(events: EventColumns) -> Mask:
+    """An item rung up twice in one order was still bought once. Other repeats are real."""
+    is_line = ~events.order.is_missing() & events.type.is_text("purchase")
+    keys = [column.codes[is_line] for column in (events.item, events.order, events.shopper)]
+    is_line[is_line] = copy_numbers(keys) > 0
+    return is_line

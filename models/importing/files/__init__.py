@@ -1,0 +1,1 @@
+"""From the paths that the user names to plain files, and from their bytes to text."""

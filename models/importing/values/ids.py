@@ -1,0 +1,36 @@
+"""Ids, which stay text."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputide.models.errors import BadDataError
+from gputide.models.events.event import MAX_ID_LENGTH
+from gputide.models.importing.files.decode import ENCODING_ADVICE, UNREADABLE
+from gputide.models.importing.values.cells import first_where
+
+
+def read_ids(cells: pa.Array, header: str, role: str, option: str = "--columns") -> pa.Array:
+    """They lose only what spreadsheets and data frames add: `="00417"`, `'00417`, `17850.0`."""
+    ids = cells
+    if pc.any(pc.match_substring_regex(ids, "^[=']")).as_py():
+        ids = pc.replace_substring_regex(ids, r"""^="(.+)"$|^'(\d+)$""", r"\1\2")
+    if pc.all(pc.match_substring_regex(ids, r"^-?\d+([.,]0+)?$")).as_py():
+        ids = pc.replace_substring_regex(ids, r"[.,]0+$", "")
+
+    another_column = f"mend it, or choose another column with {option} {role}=HEADER"
+    faults = {
+        f"is longer than an id's {MAX_ID_LENGTH} characters; {another_column}": (
+            pc.greater(pc.utf8_length(ids), MAX_ID_LENGTH)
+        ),
+        f"has a line break or control character, which no id may; {another_column}": (
+            pc.match_substring_regex(ids, r"[\x00-\x1f]")
+        ),
+        "is an id that lost its last digits as a number; export that column as text": (
+            pc.match_substring_regex(ids, r"^\d([.,]\d+)?[eE]\+\d+$|^\d\.\d+[eE]\d\d$")
+        ),
+        ENCODING_ADVICE: pc.match_substring(ids, UNREADABLE),
+    }
+    for fault, mask in faults.items():
+        if value := first_where(mask, ids):
+            raise BadDataError(f"{value[:60]!r} in the column {header!r} {fault}.")
+    return ids

@@ -1,0 +1,137 @@
+"""`--items`, and what files of events say about items."""
+
+import json
+
+import pytest
+
+from gputide.models.errors import BadDataError
+from gputide.models.events.item import Item
+from gputide.models.events.snapshot import has_imported_events
+from gputide.models.importing import ImportOptions, import_events
+from tests.importing.writers import parquet, workbook
+
+MUG = Item("007", "Mug", ("Home", "Kitchen"), 4.9, available=False)
+RECORD = {"id": "007", "name": "Mug", "categories": ["Home", "Kitchen"], "price": 4.9, "stock": 0}
+FEED = """<?xml version="1.0"?><rss xmlns:g="http://base.google.com/ns/1.0"><channel>
+<title>Shop</title><item><g:id>007</g:id><title>Mug</title><g:price>4.90 EUR</g:price>
+<g:product_type>Home &gt; Kitchen</g:product_type><g:availability>out_of_stock</g:availability>
+</item></channel></rss>"""
+MUG_FILES = {
+    "German": "Artikelnummer;Bezeichnung;Kategorie;Preis;Lieferbar\n"
+    "007;Mug;Home|Kitchen;4,90 €;nein",
+    "Merchant": "id\ttitle\tproduct_type\tprice\tsale_price\tavailability\n"
+    "007\tMug\tHome > Kitchen\t6.00 USD\t4.90 USD\tout of stock",
+    "Merchant XML": FEED,
+    "RecBole": "item_id:token\ttitle:token_seq\tclass:token_seq\tprice:float\tstock:float\n"
+    "007\tMug\tHome Kitchen\t4.9\t0",
+    "Personalize": "ITEM_ID,TITLE,CATEGORY_L1,CATEGORY_L2,PRICE,AVAILABLE\n"
+    "007,Mug,Home,Kitchen,4.9,false",
+    "printed list": "sku,name,categories,price,sold out\n007,Mug,\"['Home', 'Kitchen']\",$4.90,yes",
+    "JSON": json.dumps({"items": [RECORD]}),
+    "JSON objects": json.dumps({**RECORD, "categories": [{"name": "Home"}, {"name": "Kitchen"}]}),
+    "Parquet": parquet([RECORD]),
+    "xlsx": workbook(Items=[list(RECORD), ["007", "Mug", "Home, Kitchen", 4.9, 0]]),
+}
+
+
+def catalogue(store):
+    return {item.item_id: item for item in store.items_since(0)[1]}
+
+
+@pytest.fixture
+def load(store, write):
+    def load(*lines, **options):
+        import_events([], store, ImportOptions(**options), [write(*lines)])
+        return catalogue(store)
+
+    return load
+
+
+@pytest.mark.parametrize("name", MUG_FILES)
+def test_every_layout_lists_the_same_mug(load, name):
+    assert load(MUG_FILES[name]) == {"007": MUG}
+
+
+def test_shopify_variants_share_their_products_fields(load):
+    items = load(
+        "Handle,Title,Product Category,Type,Tags,Variant SKU,Variant Inventory Tracker,"
+        "Variant Inventory Qty,Variant Inventory Policy,Variant Price,Status",
+        'tea,Tea,"Food, Drink > Tea",Loose,new,\'01,shopify,0,deny,3.00,active',
+        "tea,,,,,02,shopify,0,continue,5.00,",
+        "tea,,,,,03,,0,deny,9.00,",
+        "tea,,,,,,,,,,",
+        "pot,Pot,,,,04,shopify,8,deny,20.00,draft",
+    )
+    assert items["02"] == Item("02", "Tea", ("Food, Drink", "Tea", "Loose"), 5.0)
+    available = {item_id: item.available for item_id, item in items.items()}
+    assert available == {"01": False, "02": True, "03": True, "04": False}
+
+
+WOO_PRODUCTS = [
+    "ID,Type,SKU,Name,Published,In stock?,Stock,Sale price,Regular price,Categories,Parent",
+    '5,variable,tee,Tee,1,1,,,,"Wear > Tops, Gifts\\, small",',
+    "6,variation,tee-s,Tee S,1,backorder,0,8,10,,id:5",
+    "7,simple,cap,Cap,-1,1,4,,12,Wear,",
+]
+
+
+def test_woocommerce_variations_take_their_parents_categories(load):
+    items = load(*WOO_PRODUCTS)
+    assert items["tee-s"] == Item("tee-s", "Tee S", ("Wear", "Tops", "Gifts, small"), 8.0)
+    assert items["cap"] == Item("cap", "Cap", ("Wear",), 12.0, available=False)
+
+
+def test_the_id_column_is_the_one_that_imported_events_use(load, store, write):
+    import_events([write("user,product_id,time", "ana,7,2026-03-14")], store, ImportOptions())
+    assert load(*WOO_PRODUCTS).keys() == {"5", "6", "7"}
+
+
+def test_only_the_fields_that_the_file_has_change_and_only_once(load, store):
+    load(MUG_FILES["JSON"])
+    assert load("sku,title,qty", "007,,12")["007"] == Item("007", "Mug", MUG.categories, 4.9)
+    revision, _ = store.items_since(0)
+    load("sku,title,qty", "007,,12")
+    assert store.items_since(revision)[1] == []
+
+
+@pytest.mark.parametrize(
+    ("written", "prices"),
+    [
+        (["1.299,50 €", "1.299", "5,-"], [1299.5, 1299, 5]),
+        (["$1,299.50", "1,299", ".5"], [1299.5, 1299, 0.5]),
+        (["CHF 1'299.50", "1 299", "Rs. 12", "4.9E+00"], [1299.5, 1299, 12, 4.9]),
+        (["on request", "-3", "5 to 7", "1.2.3", "0"], [None, None, None, None, 0]),
+    ],
+)
+def test_prices(load, written, prices):
+    items = load("id;price", *(f"p{row};{price}" for row, price in enumerate(written)))
+    assert [items[f"p{row}"].price for row in range(len(written))] == prices
+
+
+def test_a_price_that_could_be_either_needs_the_option(load):
+    with pytest.raises(BadDataError, match=r"'1\.299'.*--decimal"):
+        load("id;price", "a;1.299")
+    assert load("id;price", "a;1.299", decimal="comma")["a"].price == 1299
+
+
+def test_a_bad_catalogue_stores_no_events_either(store, write):
+    events = write("user,item,time", "ana,mug,2026-03-14", name="events.csv")
+    with pytest.raises(BadDataError, match=r"'perhaps'.*--item-columns available="):
+        import_events([events], store, ImportOptions(), [write("id,available", "mug,perhaps")])
+    assert (has_imported_events(store), catalogue(store)) == (False, {})
+
+
+def test_events_fill_gaps_in_the_catalogue_and_overwrite_nothing(store, write):
+    store.update_items([{"item_id": "mug", "title": "Our mug", "available": False}])
+    events = write(
+        "user,item,time,product_name,category_code,price",
+        "ana,mug,2026-03-14,Mug,home.kitchen,4.00",
+        "ana,mug,2026-03-15,Mug,,4.90",
+        "ana,tea,2026-03-15,Tea,,3.00",
+        name="events.csv",
+    )
+    import_events([events], store, ImportOptions(), [write("id,price", "tea,3.50")])
+    assert catalogue(store) == {
+        "mug": Item("mug", "Our mug", ("home", "kitchen"), 4.9, available=False),
+        "tea": Item("tea", "Tea", (), 3.5),
+    }
