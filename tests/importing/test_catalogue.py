@@ -67,6 +67,12 @@ def test_shopify_variants_share_their_products_fields(load):
     assert available == {"01": False, "02": True, "03": True, "04": False}
 
 
+def test_a_nested_product_is_available_while_any_variant_is(load):
+    variants = [{"price": "4.90", "inventory_quantity": 0}, {"price": "6", "inventory_quantity": 2}]
+    items = load(json.dumps({"products": [{"id": 1, "title": "Tee", "variants": variants}]}))
+    assert items == {"1": Item("1", "Tee", (), 4.9)}
+
+
 WOO_PRODUCTS = [
     "ID,Type,SKU,Name,Published,In stock?,Stock,Sale price,Regular price,Categories,Parent",
     '5,variable,tee,Tee,1,1,,,,"Wear > Tops, Gifts\\, small",',

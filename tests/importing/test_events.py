@@ -104,13 +104,15 @@ def test_missing_values_and_other_types_are_skipped_but_repeated_views_are_kept(
     ("written", "ids"),
     [
         (["1.0", "1.5"], ["1.0", "1.5"]),
+        (["17,850", "12"], ["17850", "12"]),
+        (["1.785000e+04"], ["17850"]),
         (["12.0", "13"], ["12", "13"]),
         (['="00417"', "2053013555631882655"], ["00417", "2053013555631882655"]),
         (["Mug", "mug", "12E3"], ["Mug", "mug", "12E3"]),
     ],
 )
 def test_ids_stay_text(read, written, ids):
-    events, _ = read("user,item,time", *[f"ana,{item},2026-03-14" for item in written])
+    events, _ = read("user;item;time", *[f"ana;{item};2026-03-14" for item in written])
     assert events["item_id"] == ids
 
 

@@ -53,6 +53,8 @@ READABLE = {
     + ROWS.encode().replace(b"\nbo", b"\n,bo"),
     "JSON Lines": JSON_LINES,
     "JSON array": json.dumps(RECORDS, indent=2).encode("utf-16"),
+    "JSON with a last comma": json.dumps(RECORDS).encode()[:-1] + b",]",
+    "a count at the end": CLEAN + b"(2 rows)\n",
     "JSON in a wrapper": json.dumps({"count": 2, "events": RECORDS}).encode(),
     "Parquet": parquet(RECORDS),
     "Parquet with zoned times": parquet(

@@ -40,6 +40,7 @@ GA4 = [
     [
         [f"{WOO},item_sku", f"{ORDER},mug", f"{ORDER},tea"],
         [f"{WOO},line_item_1,line_item_2,line_item_3", f"{ORDER},name:A|sku:mug,name:B|sku:tea,"],
+        [f"{WOO},SKUs", f"{ORDER},mug|tea"],
         [f"{WOO},line_items", f"{ORDER},id:1|name:A; big|sku:mug;id:2|name:B|sku:tea"],
         [f"{WOO},line_items", f'{ORDER},"[{{""id"":1,""sku"":""mug""}},{{""sku"":""tea""}}]"'],
         [
@@ -52,7 +53,7 @@ GA4 = [
             '"line_items": [{"id": 1, "sku": "mug"}, {"id": 2, "sku": "tea"}]}]',
         ],
     ],
-    ids=["row per item", "cell per item", "one cell", "JSON cell", "numbered", "REST API"],
+    ids=["row per item", "cell per item", "list", "one cell", "JSON cell", "numbered", "REST API"],
 )
 def test_woocommerce_orders(read, lines):
     events, report = read(*lines)
@@ -99,6 +100,21 @@ def test_recbole_has_a_user_number_zero(read):
         "user_id:token\titem_id:token\trating:float\ttimestamp:float", "0\t0\t3\t881250949"
     )
     assert (events["user_id"], events["item_id"], events["type"]) == (["0"], ["0"], ["view"])
+
+
+def test_shopify_receipts_and_tills_are_neither_orders_nor_shoppers(read):
+    events, report = read(
+        "Name,Email,Created at,Lineitem name,Lineitem sku,Receipt Number,Device ID",
+        "#1,ana@example.com,2026-03-14,Mug,mug,,3",
+        "#2,,2026-03-14,Tea,tea,77,3",
+    )
+    assert (events["order_id"], report.skipped_by_reason) == (["#1"], {"no shopper": 1})
+
+
+def test_a_packed_line_can_go_by_another_of_its_fields(read):
+    lines = [f"{WOO},line_item_1", f"{ORDER},product_id:5|sku:mug"]
+    assert read(*lines)[0]["item_id"] == ["5"]
+    assert read(*lines, columns={"item": "line_items.sku"})[0]["item_id"] == ["mug"]
 
 
 def test_a_shopify_shop_without_skus_goes_by_names(read):

@@ -5,11 +5,14 @@ import pytest
 
 from gputide.models.errors import BadDataError
 from gputide.models.importing import ImportOptions, read_events
-from gputide.models.importing.values.times import read_times
+from gputide.models.importing.values.dates import settle_date_order
+from gputide.models.importing.values.times import numeric_dates, read_times
 
 
 def read(*spellings, date_order=None, timezone="UTC"):
-    return read_times(pa.array(spellings), "Date", date_order, timezone).to_pylist()
+    cells = pa.array(spellings)
+    order = date_order or settle_date_order(numeric_dates(cells))
+    return read_times(cells, "Date", order, timezone).to_pylist()
 
 
 def utc(*parts):
@@ -89,7 +92,7 @@ def test_the_time_zone_applies_only_to_times_without_an_offset():
     [
         (["03/04/2026"], {}, "cannot be told apart in '03/04/2026'.*--date-order"),
         (["13/04/2026", "04/13/2026"], {}, "no --date-order fits"),
-        (["13/04/2026"], {"date_order": "mdy"}, "'13/04/2026'.*with --date-order mdy"),
+        (["13/04/2026"], {"date_order": "mdy"}, "'13/04/2026'.*with the month first"),
         (["2026-03-14", "2026-02-30"], {}, "'2026-02-30' in the column 'Date'"),
         (["2026-03-14 25:00"], {}, "cannot be read as a time"),
         (["2026-03-14 09:15 IST"], {}, "cannot be read as a time"),
@@ -114,4 +117,9 @@ def test_date_and_time_in_columns_of_their_own(tmp_path):
 def test_one_days_file_takes_the_order_of_dates_from_its_siblings(tmp_path):
     for day in ("03", "13"):
         (tmp_path / day).write_text(f"user,item,date\nana,mug,04/{day}/2026\n")
+    assert read_events([tmp_path], ImportOptions())[1].first == "2026-04-03T00:00:00Z"
+
+
+def test_a_skipped_row_can_settle_day_and_month(tmp_path):
+    (tmp_path / "orders").write_text("user,item,date\nana,mug,04/03/2026\n,mug,04/13/2026\n")
     assert read_events([tmp_path], ImportOptions())[1].first == "2026-04-03T00:00:00Z"

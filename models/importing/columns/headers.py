@@ -4,7 +4,8 @@ import re
 import unicodedata
 from functools import lru_cache
 
-_DECORATION = re.compile(r":(token|float)(_seq)?$|^g:")  # RecBole's types; Google's namespace
+# RecBole's and MongoDB's types, and Google's namespace.
+_DECORATION = re.compile(r":(token|float)(_seq)?$|\.\$\w+$|^g:")
 _ASIDE = re.compile(r"\(.*\)|\[.*\]|[ _-](utc|gmt|local|ms|millis|micros|seconds|eur|usd|gbp)$")
 _FILLER = re.compile(
     r"(?<=[ _])(of|the|de|del|della|dell|du|da|do|di|der|des|la|el|d|l)[ _'\u2019]"

@@ -82,7 +82,7 @@ EVENT_HEADERS: Vocabulary = {
     ),
     "item": _ranks(
         "itemid productid itemproductid lineitemproductid", _SKU, _joined(_ITEM, _ID),
-        "variantid iid pid ean gtin upc isbn barcode référence referencia",
+        "variantid iid pid aid ean gtin upc isbn barcode référence referencia",
         _ITEM.replace("stock", "").replace("content", ""), "items products itemids productids",
         "skus", _TITLE, "producthandle",
     ),
@@ -152,7 +152,9 @@ ITEM_HEADERS: Vocabulary = {
         "quantity qty bestand lagerbestand menge quantité existencias inventario cantidad",
         "giacenza quantità estoque voorraad lager stok остаток количество 库存 在庫 在庫数 재고",
     ),
-    "published": _ranks("published active isactive enabled visible veröffentlicht aktiv"),
+    "published": _ranks(
+        "published publishedononlinestore active isactive enabled visible veröffentlicht aktiv"
+    ),
     "status": _ranks("status poststatus productstatus"),
     "backorders": _ranks(
         "variantinventorypolicy inventorypolicy continuesellingwhenoutofstock backordersallowed"

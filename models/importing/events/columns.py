@@ -23,12 +23,16 @@ def choose_event_columns(table: Table, roles: Roles) -> Choice:
         choice.by_header("email")
     choice.by_header("item", prefer=has_values)
     _choose_time(choice)
-    if any(key.startswith("lineitem") for key in choice.keys) and not choice.candidates("order"):
-        choice.by_key("order", "name")  # Shopify's word for an order's number
-        choice.by_key("order", "id")
     _choose_type(choice)
-    for role in ("session", "order", "quantity", "price", "status", "cancelled"):
+    if {"name", "lineitemname"} <= set(choice.keys):
+        # Shopify: Name is the order, and Device ID is a till rather than a visitor.
+        choice.by_key("order", "name")
+    else:
+        choice.by_header("session")
+    for role in ("order", "quantity", "price", "status", "cancelled"):
         choice.by_header(role)
+    if any(key.startswith("lineitems") for key in choice.keys):
+        choice.by_key("order", "id")  # the record that holds the lines
     for role in ("title", *CATEGORY_ROLES):
         if candidates := choice.candidates(role):  # mere extras are never worth a refusal
             choice.positions[role] = candidates[0]
@@ -57,8 +61,9 @@ def _choose_time(choice: Choice) -> None:
         choice.by_header("date", need=are_times)
         choice.by_values("date", are_surely_times, choice.free())
     elif choice.is_open("date") and "time" not in choice.roles.named and _are_days(times):
-        clocks = [p for p in choice.free() if _are_clock_times(choice.sample(p))]
-        if len(clocks) == 1 and is_known_header(choice.table.headers[clocks[0]]):
+        named = (p for p in choice.free() if is_known_header(choice.table.headers[p]))
+        clocks = [position for position in named if _are_clock_times(choice.sample(position))]
+        if len(clocks) == 1:
             choice.positions |= {"date": choice.positions["time"], "time": clocks[0]}
 
 

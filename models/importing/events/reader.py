@@ -1,7 +1,7 @@
 """Gathers the events of every file."""
 
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,8 +32,10 @@ _MOST_TYPES_NAMED = 8
 @dataclass(frozen=True)
 class _Part:
     name: str
-    layout: tuple[str, ...]
     events: EventColumns
+    layout: tuple[str, ...] = ()
+    dates: Sequence[str] = ()
+    """Those that could prove the order of day and month, from skipped rows too."""
 
 
 class EventReader:
@@ -42,7 +44,6 @@ class EventReader:
         self._options = reading.options
         self._parts: list[_Part] = []
         self._other_types: set[str] = set()
-        self._orders: dict[tuple[str, ...], DateOrder] = {}
         self.skipped: Counter[str] = Counter()
         self.details: dict[str, ItemChange] = {}
         """The titles, categories and prices that the rows mention."""
@@ -51,20 +52,20 @@ class EventReader:
         if self._options.format == "sequences":
             table = read_sequences(decode(read_blocks(path), self._options.encoding))
             columns = (Column.of(column.combine_chunks()) for column in table.columns)
-            self._parts.append(_Part(name, (), EventColumns(*columns)))
+            self._parts.append(_Part(name, EventColumns(*columns)))
         else:
             self._reading.each_table(name, path, self._options.event_roles, self._read_table)
 
     def _read_table(self, name: str, table: Table) -> None:
-        if not self._options.columns.get("item"):
-            table = one_row_per_item(table)
+        table = one_row_per_item(table, self._options.event_roles)
         choice = choose_event_columns(table, self._options.event_roles)
         cells = self._reading.cells(name, choice)
         for role, position in choice.positions.items():
             if table.may_be_cut and position == len(table.headers) - 1:
                 check_last_cell(cells[role], role)
         sorting = sort_rows(cells, choice.headers)
-        self._parts.append(_Part(name, tuple(table.headers), sorting.events))
+        dates = numeric_dates(cells["time"].values)
+        self._parts.append(_Part(name, sorting.events, tuple(table.headers), dates))
         self.skipped += sorting.skipped
         self._other_types.update(sorting.other_types)
         details = mentioned_details(sorting.events.item, cells, sorting.rows, choice, self._options)
@@ -101,17 +102,14 @@ class EventReader:
             return part.events
         with about(part.name):
             header = self._reading.columns[part.name]["time"]
-            order = self._options.date_order or self._order_from_siblings(part)
+            order = self._options.date_order or self._date_order(part)
             times = read_times(part.events.time.values, header, order, self._options.timezone)
         return replace(part.events, time=Column(times, part.events.time.codes))
 
-    def _order_from_siblings(self, part: _Part) -> DateOrder | None:
+    def _date_order(self, part: _Part) -> DateOrder:
         """One day's file can't tell day from month, but others with the same headers may."""
-        with suppress(BadDataError):
-            settle_date_order(numeric_dates(part.events.time.values))
-            return None
-        if part.layout not in self._orders:
-            siblings = (other for other in self._parts if other.layout == part.layout)
-            dates = (date for other in siblings for date in numeric_dates(other.events.time.values))
-            self._orders[part.layout] = settle_date_order(dates)
-        return self._orders[part.layout]
+        try:
+            return settle_date_order(part.dates)
+        except BadDataError:
+            siblings = [part, *(other for other in self._parts if other.layout == part.layout)]
+            return settle_date_order(date for other in siblings for date in other.dates)

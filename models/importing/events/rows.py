@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputide.models.events.shopper import SESSION_PREFIX
+from gputide.models.importing.columns.headers import header_key
 from gputide.models.importing.events import online_retail
 from gputide.models.importing.values.cells import each, map_distinct, matching
 from gputide.models.importing.values.column import Column, Mask, Rows, copy_numbers
@@ -99,7 +100,8 @@ def _lists_orders(headers: Mapping[str, str]) -> bool:
 
 def _zero_is_a_guest(headers: Mapping[str, str]) -> bool:
     """As in WooCommerce's orders. Research logs number their users from 0."""
-    return "email" in headers or _lists_orders(headers)
+    is_customer = header_key(headers.get("user", "")).startswith("customer")
+    return "email" in headers or (_lists_orders(headers) and (is_customer or "order" in headers))
 
 
 def _complete_orders(cells: Cells) -> None:

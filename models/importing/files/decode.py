@@ -36,7 +36,7 @@ _NOT_WESTERN = re.compile(
             r"([^\0-\x7f])(?!\1)[^\0-\x7f]{3}",  # a long run of accents
             f"(?<![A-Za-z\xc0-\xff]){_ACCENTED}{{2,}}(?![A-Za-z\xc0-\xff])",  # a word of them
             f"{_ACCENTED}{_RARE_SIGN}|{_RARE_SIGN}{_ACCENTED}",
-            "[\xa3\xaf\xb3\xb9\xbe][a-z]{2}|[a-z][\xbf\xb3\xb9\xbe][a-z]",  # Polish and Czech letters
+            "[\xa3\xaf\xb3\xb9\xbe][a-z]{2}|[a-z][\xbf\xb3\xb9\xbe][a-z]",  # Polish and Czech
         ]
     )
 )

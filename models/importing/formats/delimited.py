@@ -36,12 +36,16 @@ _READ_CSV = """
     )
 """
 # Harmless, however many fields they have: blanks and separators, a code fence, a count of rows.
+# Once the limit on rejects is reached, a harmful row could hide behind them.
 _FIRST_BAD_ROW = r"""
     SELECT line_byte_position, error_type, csv_line FROM reject_errors
-    WHERE NOT regexp_full_match(csv_line, '[\s,;|`]*|\s*\(\d+ rows?( affected)?\)\s*')
+    WHERE (SELECT count(*) FROM reject_errors) >= 100000 OR NOT regexp_full_match(
+        csv_line, '(?i)[\s,;|`]*|\s*(\(\d+ rows?( affected)?\)|total( \w+)?:? [\d.,]+( \w+)?)\s*'
+    )
     ORDER BY line_byte_position LIMIT 1
 """
 _FAULTS = {
+    "LINE SIZE OVER MAXIMUM": "is longer than 2 MB, as after a quote that is not closed",
     "MISSING COLUMNS": "has fewer fields than the header",
     "TOO MANY COLUMNS": "has more fields than the header",
     "UNQUOTED VALUE": "has a quote that is not closed at the end of its field",

@@ -34,6 +34,7 @@ Shape = Any
 @contextmanager
 def open_json(text: Iterator[str]) -> Iterator[Table]:
     with scratch_file(_without_remarks(lines).encode() for lines in text) as path:
+        _drop_trailing_comma(path)
         source = _source(path)
         with _damage_explained(), scratch_database() as database:
             shapes = database.execute(_SHAPES, source).fetchall()
@@ -57,6 +58,15 @@ def open_json(text: Iterator[str]) -> Iterator[Table]:
 
 def _without_remarks(lines: str) -> str:
     return REMARK.sub("", lines) if "//" in lines or "#" in lines or "`" in lines else lines
+
+
+def _drop_trailing_comma(path: Path) -> None:
+    """DuckDB forgives one anywhere but after an array's last record."""
+    with path.open("r+b") as file:
+        start = file.seek(max(0, path.stat().st_size - 100))
+        if comma := re.search(rb",\s*\]\s*$", file.read()):
+            file.seek(start + comma.start())
+            file.write(b" ")
 
 
 def _source(path: Path) -> dict[str, object]:

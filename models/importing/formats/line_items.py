@@ -1,18 +1,20 @@
 """Tables with a row for each order, as WooCommerce's plugins write them, given one for each item.
 
 An order's items are in numbered columns (`Product Item 1 SKU`), or packed into cells: as
-`sku:MUG|quantity:1`, or as JSON.
+`sku:MUG|quantity:1`, as JSON, or as a list of ids.
 """
 
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
 from gputide.models.errors import BadDataError
 from gputide.models.importing.columns.headers import simplify
+from gputide.models.importing.columns.roles import Roles
 from gputide.models.importing.formats.table import Batch, Table
 
 Line = dict[str, str | None]
@@ -20,14 +22,18 @@ _ReadLines = Callable[[Sequence[str | None]], list[Line]]
 
 _PACKED_HEADER = re.compile(r"(line|order)?(item|product)s?\d*")
 _PACKED_CELL = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\w+\s?[:=][^|]*\|\s*\w+\s?[:=]')
+_LISTING_HEADER = re.compile(r"(item|product|sku)(id)?s")
+_LISTING_CELL = re.compile(r"\[.*\]|.*\|.*|[^\s,;]+([,;] ?[^\s,;]+)+")
 _NUMBERED_HEADER = re.compile(r"(?:line|order|product)?(?:item|product)(\d+)([a-z]*)|([a-z]+)(\d+)")
 _LINE_FIELDS = {"", "id", "sku", "productid", "itemid", "name", "quantity", "qty", "price"}
 _ID_FIELDS = {"", "id", "sku", "productid", "itemid", "name"}
 
 
-def one_row_per_item(table: Table) -> Table:
+def one_row_per_item(table: Table, roles: Roles) -> Table:
     """The lines' fields come as further columns, such as `items.sku`."""
-    found = _packed_columns(table) or _numbered_columns(table)
+    if _has_an_item_column(table, roles):
+        return table
+    found = _packed_columns(table) or _numbered_columns(table) or _listing_column(table)
     if found is None:
         return table
     sources, read_lines, prefix = found
@@ -58,6 +64,28 @@ def one_row_per_item(table: Table) -> Table:
 
     headers = [*(table.headers[position] for position in kept), *(prefix + f for f in fields)]
     return replace(table, headers=headers, read=read, sample=sample, may_be_cut=False)
+
+
+def _has_an_item_column(table: Table, roles: Roles) -> bool:
+    if named := roles.named.get("item"):
+        is_in_a_line = named.startswith(("items.", "line_items.")) and named not in table.headers
+        return not is_in_a_line and not _LISTING_HEADER.fullmatch(simplify(named))
+    keys = (simplify(table.headers[p]) for p in roles.candidates("item", table.headers))
+    return not all(_LISTING_HEADER.fullmatch(key) for key in keys)
+
+
+def _listing_column(table: Table) -> tuple[list[int], _ReadLines, str] | None:
+    for position, header in enumerate(table.headers):
+        if _LISTING_HEADER.fullmatch(simplify(header)):
+            cells = table.sample(position).drop_null().to_pylist()
+            if any(map(_LISTING_CELL.fullmatch, cells)):
+                return [position], partial(_listed_ids, header), ""
+    return None
+
+
+def _listed_ids(header: str, cells: Sequence[str | None]) -> list[Line]:
+    ids = (part.strip(" \"'") for part in re.split("[|,;]", (cells[0] or "").strip("[] ")))
+    return [{header: item_id} for item_id in ids if item_id]
 
 
 def _packed_columns(table: Table) -> tuple[list[int], _ReadLines, str] | None:

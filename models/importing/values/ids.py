@@ -1,20 +1,29 @@
 """Ids, which stay text."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputide.models.errors import BadDataError
 from gputide.models.events.event import MAX_ID_LENGTH
 from gputide.models.importing.files.decode import ENCODING_ADVICE, UNREADABLE
-from gputide.models.importing.values.cells import first_where
+from gputide.models.importing.values.cells import first_where, map_distinct
+
+_EXPONENT = r"^(\d)\.(\d+)[eE]\+(\d+)$"
+_EXACT_DIGITS = 15
 
 
 def read_ids(cells: pa.Array, header: str, role: str, option: str = "--columns") -> pa.Array:
-    """They lose only what spreadsheets and data frames add: `="00417"`, `'00417`, `17850.0`."""
+    """They lose only what spreadsheets and data frames add: `="00417"`, `17,850`, `17850.0`."""
     ids = cells
     if pc.any(pc.match_substring_regex(ids, "^[=']")).as_py():
         ids = pc.replace_substring_regex(ids, r"""^="(.+)"$|^'(\d+)$""", r"\1\2")
-    if pc.all(pc.match_substring_regex(ids, r"^-?\d+([.,]0+)?$")).as_py():
+    if _are_all(ids, _EXPONENT):
+        ids = map_distinct(ids, _written_out, pa.string())
+    if _are_all(ids, r"^[1-9]\d{0,2}(,\d{3})*$"):
+        ids = pc.replace_substring(ids, ",", "")
+    if _are_all(ids, r"^-?\d+([.,]0+)?$"):
         ids = pc.replace_substring_regex(ids, r"[.,]0+$", "")
 
     another_column = f"mend it, or choose another column with {option} {role}=HEADER"
@@ -34,3 +43,18 @@ def read_ids(cells: pa.Array, header: str, role: str, option: str = "--columns")
         if value := first_where(mask, ids):
             raise BadDataError(f"{value[:60]!r} in the column {header!r} {fault}.")
     return ids
+
+
+def _are_all(ids: pa.Array, pattern: str) -> bool:
+    is_match = pc.match_substring_regex(ids[:100], pattern)  # most columns fail at once
+    return pc.all(is_match, min_count=0).as_py() and bool(
+        pc.all(pc.match_substring_regex(ids, pattern)).as_py()
+    )
+
+
+def _written_out(number: str) -> str:
+    """`1.005e+03` as `1005`. Unchanged unless every digit is there."""
+    first, rest, exponent = re.findall(_EXPONENT, number)[0]
+    places = int(exponent)
+    is_whole = places <= len(rest) and places < _EXACT_DIGITS and not rest[places:].strip("0")
+    return str(first + rest[:places]) if is_whole else number

@@ -46,6 +46,7 @@ _YES = _words("""
     yes y true t on x ja j oui sí sim tak evet да wahr vrai verdadero vero 是 はい
     instock available lowstock limited limitedavailability limitedstock instoreonly onlineonly
     preorder presale backorder onbackorder backordered madetoorder buildtoorder continue notify
+    unlimited infinite infinity inf unbegrenzt illimité ilimitado
     active publish published enabled live visible verfügbar lieferbar sofortlieferbar vorrätig
     auflager aktiv disponible enstock disponibile disponível emestoque beschikbaar opvoorraad
     dostępny вналичии есть 有货 在庫あり
@@ -59,7 +60,7 @@ _NO = _words("""
     sinstock esaurito nondisponibile indisponível esgotado uitverkocht nietopvoorraad niedostępny
     нетвналичии 缺货 在庫なし 在庫切れ
 """)
-_SIGNS = {"✓": True, "✔": True, "✅": True, "✗": False, "✘": False, "❌": False}
+_SIGNS = {"∞": True, "✓": True, "✔": True, "✅": True, "✗": False, "✘": False, "❌": False}
 
 
 def event_type(word: str) -> EventType | None:

@@ -22,7 +22,6 @@ from gputide.models.importing.values.dates import (
     read_clock_s,
     read_date,
     read_offset_s,
-    settle_date_order,
 )
 
 _INSTANT = pa.timestamp("us", tz="UTC")
@@ -81,15 +80,14 @@ def numeric_dates(cells: pa.Array) -> list[str]:
     return list({date: None for part in parts for date in part.unique().drop_null().to_pylist()})
 
 
-def read_times(
-    cells: pa.Array, header: str, order: DateOrder | None = None, timezone: str = "UTC"
-) -> pa.Array:
+def read_times(cells: pa.Array, header: str, order: DateOrder, timezone: str) -> pa.Array:
     """Nulls stay null; any other cell that is not a time is refused."""
     trusts_exponents = bool(pc.any(pc.match_substring_regex(cells, _EXACT_EXPONENT)).as_py())
-    reading = _Reading(order or settle_date_order(numeric_dates(cells)), timezone, trusts_exponents)
+    reading = _Reading(order, timezone, trusts_exponents)
     times = pa.concat_arrays([_read(part, reading) for part in _slices(cells)])
     if value := first_where(pc.and_(pc.is_null(times), pc.is_valid(cells)), cells):
-        under = f" with --date-order {order}" if order and numeric_dates(pa.array([value])) else ""
+        first = "day" if order == "dmy" else "month"
+        under = f" with the {first} first" if numeric_dates(pa.array([value])) else ""
         raise BadDataError(
             f"{value[:60]!r} in the column {header!r} cannot be read as a time{under}; write it "
             "like 2026-03-14T09:15:00Z, or choose another column with --columns time=HEADER."
