@@ -7,7 +7,9 @@ from datetime import datetime
 from gputide.controller.jobs import Job
 from gputide.controller.journal import Entry
 from gputide.controller.model_desk import ModelEntry, ModelList
+from gputide.controller.overrides import Override
 from gputide.controller.status import GpuStatus, Status
+from gputide.wording import count
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
@@ -33,7 +35,8 @@ def tally(counts: dict[str, int]) -> str:
 
 
 def status(site: Status) -> str:
-    slo = site.slo
+    slo, ahead = site.slo, site.forecast
+    known = f"{ahead.history_days:g} days of history"
     recent = (
         f"{share(slo.attainment)} of {slo.requests:,} requests in the last {slo.window_s:.0f} s"
         if slo.requests
@@ -42,20 +45,48 @@ def status(site: Status) -> str:
     summary = [
         ("Hardware", "simulated" if site.simulated else "real"),
         ("Decision", f"{site.decision.action}: {site.decision.reason}"),
+        *([("Mode", "shadow: nothing is lent")] if site.shadow else []),
         ("Traffic", f"{site.requests_per_s:g} req/s, with capacity for {site.capacity_rps:g}"),
+        ("Forecast", f"up to {ahead.peak_rps:g} req/s within {ahead.horizon_s:.0f} s; {known}"),
         ("SLO", f"{slo.target:.2%} within {slo.threshold_ms:g} ms; {recent}"),
         ("Model", f"{site.model_version}{' (synthetic shop)' if site.synthetic_model else ''}"),
         ("Rankers", f"{site.rankers} ready"),
         ("Gateway", ", ".join(site.gateway_urls)),
         ("Admin API", site.admin_url),
     ]
-    gpus = [(gpu.id, gpu.host or "-", gpu.use, gpu.uuid, gpu_detail(gpu)) for gpu in site.gpus]
-    header = ("GPU", "HOST", "USE", "UUID", "")
-    return table(summary) + (f"\n\n{table([header, *gpus])}" if gpus else "")
+    if recall := site.last_recall:
+        took = f"{count(recall.gpus, 'GPU')} in {recall.took_s:.0f} s, at {_local(recall.time)}"
+        summary.append(("Last recall", took))
+    summary += [("Problem", problem) for problem in site.problems]
+    return "\n\n".join(filter(None, [table(summary), gpus(site.gpus), overrides(site.overrides)]))
+
+
+def gpus(found: Sequence[GpuStatus]) -> str:
+    rows = [(gpu.id, gpu.host or "-", gpu.use, gpu.uuid, gpu_detail(gpu)) for gpu in found]
+    return table([("GPU", "HOST", "USE", "UUID", ""), *rows]) if rows else ""
 
 
 def gpu_detail(gpu: GpuStatus) -> str:
-    return gpu.problem or gpu.step or ""
+    return gpu.problem or gpu.step or ("cordoned" if gpu.cordoned else "")
+
+
+def overrides(found: Sequence[Override]) -> str:
+    rows = [
+        (
+            each.id,
+            " ".join(
+                filter(
+                    None, [each.kind, each.gpu, each.host, f"{each.rps:g}/s" if each.rps else None]
+                )
+            ),
+            each.starts.isoformat(" ", "minutes"),
+            each.expires.isoformat(" ", "minutes"),
+            each.owner,
+            each.reason,
+        )
+        for each in found
+    ]
+    return table([("ID", "OVERRIDE", "FROM", "UNTIL", "OWNER", "REASON"), *rows]) if rows else ""
 
 
 def history(entries: Sequence[Entry]) -> str:

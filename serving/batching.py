@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ class Lane:
 
     @property
     def speed(self) -> Speed:
-        lapsed = asyncio.get_running_loop().time() > self._corrected_until_s
+        lapsed = time.monotonic() > self._corrected_until_s
         return self._measured if lapsed else self._corrected
 
     def measured(self, speed: Speed) -> None:
@@ -38,7 +39,7 @@ class Lane:
 
     def correct(self, size: int, took_s: float) -> None:
         self._corrected = self.speed.corrected(size, took_s)
-        self._corrected_until_s = asyncio.get_running_loop().time() + _CORRECTIONS_LAST_S
+        self._corrected_until_s = time.monotonic() + _CORRECTIONS_LAST_S
 
 
 @dataclass(frozen=True)

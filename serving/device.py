@@ -57,7 +57,8 @@ class DeviceScorer:
         query = warm_up_query(model)
         # The first pass warms up. The best of three leaves out a neighbour's noise.
         full_s, one_s = (min(_time(model, [query] * n) for _ in range(3)) for n in (MAX_BATCH, 1))
-        return _Loaded(model, Speed.fitting(one_s, full_s, self._pacer and self._pacer.rps))
+        paced_rps = self._pacer.rps if self._pacer else None
+        return _Loaded(model, Speed.fitting(one_s, full_s, paced_rps))
 
 
 def _rank(model: Model, batch: Sequence[Query]) -> list[Ranking]:

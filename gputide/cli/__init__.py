@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from gputide.cli import evaluating, importing, jobs, load, registry, reports, sites, training
+from gputide.cli import (
+    evaluating,
+    importing,
+    jobs,
+    load,
+    overrides,
+    registry,
+    reports,
+    simulating,
+    sites,
+    training,
+)
 from gputide.cli.common import add_command
 
 app = typer.Typer(
@@ -20,9 +31,15 @@ add_command(app, "demo", sites.demo)
 add_command(app, "up", sites.up, reports=False)
 add_command(app, "status", reports.status, remote=True)
 add_command(app, "history", reports.history, remote=True)
+add_command(app, "recall", overrides.recall, remote=True)
+add_command(app, "freeze", overrides.freeze, remote=True)
+add_command(app, "unfreeze", overrides.unfreeze, remote=True)
+add_command(app, "sale", overrides.sale, remote=True)
+add_command(app, "shadow", overrides.shadow, remote=True)
 add_command(app, "import", importing.import_files)
 add_command(app, "train", training.train, remote=True)
 add_command(app, "evaluate", evaluating.evaluate)
+add_command(app, "simulate", simulating.simulate)
 add_command(app, "loadtest", load.loadtest)
 add_command(app, "simulator", sites.simulator, reports=False)
 
@@ -39,6 +56,13 @@ add_command(models_app, "list", registry.list_models, remote=True)
 add_command(models_app, "promote", registry.promote, remote=True)
 add_command(models_app, "rollback", registry.rollback, remote=True)
 app.add_typer(models_app, name="models")
+
+gpus_app = typer.Typer(help="See, move and cordon single GPUs.", no_args_is_help=True)
+add_command(gpus_app, "list", overrides.list_gpus, remote=True)
+add_command(gpus_app, "move", overrides.move, remote=True)
+add_command(gpus_app, "cordon", overrides.cordon, remote=True)
+add_command(gpus_app, "uncordon", overrides.uncordon, remote=True)
+app.add_typer(gpus_app, name="gpus")
 
 
 def _print_version(asked: bool) -> None:

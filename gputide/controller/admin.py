@@ -19,9 +19,9 @@ from gputide.controller.loop import Controller
 from gputide.controller.model_desk import ModelDesk
 from gputide.controller.model_routes import model_routes
 from gputide.controller.order_routes import order_routes
-from gputide.controller.wiring import Parts
 from gputide.controller.reporter import Reporter
 from gputide.controller.status import Status
+from gputide.controller.wiring import Parts
 from gputide.controller.workspace import MAX_UPLOAD_BYTES, log_path, read_log, upload_path
 from gputide.errors import GputideError, UsageError
 from gputide.fabric.auth import RequireToken

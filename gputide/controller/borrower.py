@@ -15,7 +15,7 @@ class Borrower:
         self._host = host
         self._task: asyncio.Task[None] | None = None
         self.loan: Loan | None = None
-        # Recalled, and waiting for the job to let go. Nothing but `collect` takes one off this list.
+        # Recalled, and waiting for the job to let go. No lend can take one back.
         self._called_back: set[Mover] = set()
 
     def stage(self, mover: Mover) -> Stage:

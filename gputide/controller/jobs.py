@@ -131,7 +131,7 @@ class JobQueue:
             self._change(job, state="queued", reason=f"queued again: {why}", gpus=0)
 
     def broke_down(self, job_id: str, why: str) -> None:
-        """A job that keeps killing its lease, as by running out of memory, must not run for ever."""
+        """A job that keeps killing its lease, as for lack of memory, must not run for ever."""
         if (job := self.get(job_id)).state != "running":
             return
         if (breakdowns := job.breakdowns + 1) < _MOST_BREAKDOWNS:

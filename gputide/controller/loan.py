@@ -114,7 +114,9 @@ class Loan:
         await host.agent.start_job(LEASE, host.workspaces.launch(job))
         gpus = [mover.gpu.uuid for mover in self.movers]
         stalled = asyncio.create_task(
-            wait_for_stall(lambda: host.workspaces.traces_of_work(job), host.agent, gpus, host.stall_s)
+            wait_for_stall(
+                lambda: host.workspaces.traces_of_work(job), host.agent, gpus, host.stall_s
+            )
         )
         try:
             await self._follow_job(stalled)
@@ -125,7 +127,9 @@ class Loan:
         host, job = self._host, self.job
         while (code := (await self._lease()).job_exit_code) is None:
             if host.clock() >= self._kill_at_s:
-                host.jobs.requeue(job.id, f"it did not stop in time for {self._occasion}, and was killed")
+                host.jobs.requeue(
+                    job.id, f"it did not stop in time for {self._occasion}, and was killed"
+                )
                 return
             if stalled.done():
                 raise GputideError(f"it stalled: {stalled.result()}; see policy.job_stall_s")

@@ -114,8 +114,8 @@ class Controller:
         return PoolView(
             gpus=tuple(gpus),
             capacity=routing.capacity(),
-            job=job and JobView(job.id, job.min_gpus, job.max_gpus),
-            loan=loan and LoanView(loan.began_s, loan.stopping),
+            job=JobView(job.id, job.min_gpus, job.max_gpus) if job else None,
+            loan=LoanView(loan.began_s, loan.stopping) if loan else None,
             reservations=tuple(
                 Reservation(each.label, each.starts.timestamp() + ahead_s, each.rps or math.inf)
                 for each in self._overrides.standing("recall", "freeze", "sale")

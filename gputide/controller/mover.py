@@ -117,7 +117,9 @@ class Mover:
         self._redirected.set()
 
     async def _lost_its_lease(self) -> bool:
-        gone = self.use == "serving" and await self._steps.lease_is_gone(self.gpu, self.serving_host)
+        gone = self.use == "serving" and await self._steps.lease_is_gone(
+            self.gpu, self.serving_host
+        )
         return gone and self.use == "serving"
 
     async def _attempt(self) -> None:

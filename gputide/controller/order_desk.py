@@ -35,7 +35,9 @@ class OrderDesk:
             override.rps = self._sale_rps(order)
         elif order.kind == "cordon":
             override.gpu = self._mover(order.gpu).gpu.id
-        taken = self._move(order, override) if order.kind == "move" else self._overrides.add(override)
+        taken = (
+            self._move(order, override) if order.kind == "move" else self._overrides.add(override)
+        )
         self._controller.reconcile()
         return taken
 

@@ -50,12 +50,16 @@ class Overrides:
         return [override for override in self.standing(*kinds) if override.starts <= self.now()]
 
     def add(self, override: Override) -> Override:
-        (number,) = self._database.execute("SELECT ifnull(max(id), 0) + 1 FROM overrides").fetchone()
+        (number,) = self._database.execute(
+            "SELECT ifnull(max(id), 0) + 1 FROM overrides"
+        ).fetchone()
         override = override.model_copy(update={"id": number})
         query = "INSERT INTO overrides (id, override) VALUES (?, ?)"
         self._database.execute(query, (number, override.model_dump_json()))
         self._standing.append(override)
-        period = " to ".join(t.isoformat(" ", "minutes") for t in (override.starts, override.expires))
+        period = " to ".join(
+            t.isoformat(" ", "minutes") for t in (override.starts, override.expires)
+        )
         self._journal.record("override", override.kind, f"{override.label}, from {period}")
         return override
 

@@ -46,7 +46,9 @@ def read_duration(text: str) -> timedelta:
     if _PART.sub("", spelled) or "mo" in spelled or "ms" in spelled:
         seconds = 0
     if not 0 < seconds <= _LONGEST.total_seconds():
-        raise UsageError(f"--for {text!r} is not a time of up to a year; write it like 90m, 12h or 3d")
+        raise UsageError(
+            f"--for {text!r} is not a time of up to a year; write it like 90m, 12h or 3d"
+        )
     return timedelta(seconds=seconds)
 
 

@@ -3,21 +3,26 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from gputide.lending import gate
-from gputide.controller.loop import Controller
-from gputide.controller.routing import Routing
-from gputide.controller.status import CapacityStatus, ForecastStatus, DecisionStatus, GpuStatus, Process, SloStatus, Status
+from gputide.controller.status import (
+    CapacityStatus,
+    DecisionStatus,
+    ForecastStatus,
+    GpuStatus,
+    Process,
+    SloStatus,
+    Status,
+)
 from gputide.controller.wiring import Parts
+from gputide.fabric.errors import HostError
+from gputide.fabric.hardware.base import GpuReading
+from gputide.lending import gate
 from gputide.lending.capacity import Capacity
 from gputide.lending.snapshot import PoolView
 from gputide.lending.traffic import Window
-from gputide.fabric.agent.client import AgentClient
-from gputide.fabric.errors import HostError
-from gputide.fabric.hardware.base import GpuReading
 from gputide.models.errors import ModelsError
 from gputide.models.registry import Registry
 from gputide.serving.control import GatewayState

@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 
 from gputide.controller.jobs import JobQueue, Submission
 from gputide.controller.journal import Journal
-from gputide.lending.settings import ScheduleSettings
 from gputide.errors import UsageError
+from gputide.lending.settings import ScheduleSettings
 
 _MARK = "nightly"
 

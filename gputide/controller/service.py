@@ -97,7 +97,7 @@ def _seed(plan: SitePlan) -> dict[int, float]:
     """The file was checked when the site started. Its loss since must not stop recalls."""
     if path := plan.config.policy.forecast_seed:
         try:
-            return seed_history(read_trace(path, plan.config.schedule.zone), time.time())
+            return seed_history(read_trace(path, plan.config.schedule.timezone), time.time())
         except BadDataError as error:
             log.error("the forecast starts without its seed: %s", error)
     return {}

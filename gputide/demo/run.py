@@ -7,7 +7,6 @@ import time
 import httpx
 import psutil
 
-from gputide.lending.policy import REFUSALS
 from gputide.demo.day import Day
 from gputide.demo.result import DayResult
 from gputide.demo.shop import DemoShop
@@ -15,6 +14,7 @@ from gputide.demo.view import View
 from gputide.demo.watch import Watch
 from gputide.errors import UsageError
 from gputide.fabric.drivers.redfish_zones import RedfishZonesDriver
+from gputide.lending.policy import REFUSALS
 from gputide.loadtest.report import Report
 from gputide.models.events.archive import add_events
 from gputide.models.events.store import open_store
@@ -76,7 +76,9 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
         if watch.all_serving
         else watch.status.rankers,
         violations=len(violations),
-        lends=sum(entry.action == "lend" for entry in watch.entries),
+        lends=sum(
+            entry.action == "lend" and entry.code in ("calm", "ungated") for entry in watch.entries
+        ),
         lends_refused=sum(code in REFUSALS for code in holds),
         recalls=sum(entry.action == "recall" for entry in watch.entries),
         training=watch.job.result if watch.job else None,

@@ -1,1 +1,1 @@
-"""When to lend and when to recall. No I/O and no clock, so a site and `simulate` share all of it."""
+"""When to lend and when to recall. No I/O and no clock, so a site and `simulate` share it."""

@@ -52,7 +52,9 @@ def _reservation_within(snapshot: Snapshot, seconds: float, now_s: float) -> Res
 
 
 def _reserved_demand(reserved: Reservation, now_s: float) -> Demand:
-    ahead = f" begins in {reserved.starts_s - now_s:.0f} s" if reserved.starts_s > now_s else " is on"
+    ahead = (
+        f" begins in {reserved.starts_s - now_s:.0f} s" if reserved.starts_s > now_s else " is on"
+    )
     if reserved.is_freeze:
         return Demand(reserved.rps, "freeze", f"{reserved.label}{ahead}")
     reason = f"{reserved.label}{ahead}, with {reserved.rps:.1f} req/s announced"

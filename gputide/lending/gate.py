@@ -34,7 +34,9 @@ def blindness(evidence: Evidence, now_s: float, limit_s: float) -> Objection | N
         reason = f"the gateways' counts are {age_s:.0f} s old; the limit is {limit_s:g} s"
         return Objection("stale", reason)
     if (age_s := now_s - evidence.moved_at_s) > limit_s:
-        reason = f"a gateway's counts have stood still for {age_s:.0f} s; the limit is {limit_s:g} s"
+        reason = (
+            f"a gateway's counts have stood still for {age_s:.0f} s; the limit is {limit_s:g} s"
+        )
         return Objection("frozen", reason)
     return None
 
@@ -79,7 +81,9 @@ def trial_objection(evidence: Evidence, slo: SloSettings, now_s: float) -> Objec
 def _budget_burn(evidence: Evidence, slo: SloSettings) -> Objection | None:
     for long, short, limit in evidence.burns:
         if _burns(long, limit, slo) and _burns(short, limit, slo):
-            reason = f"the error budget burns at over {limit:g} times its rate: {_misses(long, slo)}"
+            reason = (
+                f"the error budget burns at over {limit:g} times its rate: {_misses(long, slo)}"
+            )
             return Objection("burn", reason)
     return None
 

@@ -23,7 +23,9 @@ def offer(
     demand = demand_to_lend(snapshot, policy, now_s)
 
     def refuse(code: str, why: str) -> Decision:
-        return Decision("hold", code, f"no {'more' if held else f'lend to {job.id}'}: {why}", job.id)
+        return Decision(
+            "hold", code, f"no {'more' if held else f'lend to {job.id}'}: {why}", job.id
+        )
 
     if demand.code == "freeze":
         return refuse(demand.code, demand.reason)
@@ -52,7 +54,9 @@ def offer(
         or _too_soon(snapshot, held, size, policy, now_s)
     ):
         return refuse(*objection)
-    reason = f"try {job.id} with {count(held + size, 'GPU')}: {_why(snapshot, demand, left_rps, slo)}"
+    reason = (
+        f"try {job.id} with {count(held + size, 'GPU')}: {_why(snapshot, demand, left_rps, slo)}"
+    )
     return Decision("lend", "trial", reason, job.id, _uuids(usable[:size]))
 
 

@@ -15,7 +15,10 @@ class PolicySettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False
     )
     calm_s: float = Field(600, ge=0, le=86_400, description="Quiet time before a lend.")
     trial_s: float = Field(
-        20, ge=1, le=3600, description="How long serving does without a ranker before it is stopped."
+        20,
+        ge=1,
+        le=3600,
+        description="How long serving does without a ranker before it is stopped.",
     )
     job_stop_s: float = Field(
         30, ge=0, description="How long a recalled job may take to stop before it is killed."

@@ -8,6 +8,8 @@ import httpx
 from gputide.controller.jobs import Job, Submission
 from gputide.controller.journal import Entry
 from gputide.controller.model_desk import ModelChange, ModelList
+from gputide.controller.orders import Countermand, Order
+from gputide.controller.overrides import Override
 from gputide.controller.status import Status
 from gputide.errors import GputideError, UsageError
 from gputide.site.record import read_record
@@ -81,6 +83,13 @@ class AdminClient:
 
     def rollback(self) -> ModelChange:
         return ModelChange.model_validate(self._json("POST", "/models/rollback"))
+
+    def order(self, order: Order) -> Override:
+        return Override.model_validate(self._json("POST", "/overrides", json=order.model_dump()))
+
+    def countermand(self, asked: Countermand) -> list[Override]:
+        reply = self._json("POST", "/overrides/end", json=asked.model_dump())
+        return [Override.model_validate(override) for override in reply["ended"]]
 
     def _json(self, method: str, path: str, **options: Any) -> Any:
         try:

@@ -21,6 +21,7 @@ from gputide.models.registry import Registry
 from gputide.serving.api.access import Keys
 from gputide.site.layout import Layout, SiteOptions, lay_out
 from gputide.site.record import SiteRecord, write_record
+from gputide.traces import read_trace
 
 _START_TIMEOUT_S = 300
 # A part that dies sooner than this after its start is broken, and would only die again.
@@ -111,6 +112,8 @@ class Site:
         """Refuses what the parts could not open, while that can still be a plain error."""
         state, config = self.plan.state, self.plan.config
         Keys.load(config.api, controller=state.site_token.read_text())
+        if seed := config.policy.forecast_seed:
+            read_trace(seed, config.schedule.timezone)
         open_database(state.journal).close()
         with open_store(state.events, config.store.url) as store:
             if warning := _store_warning(store):

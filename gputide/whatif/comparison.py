@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC
 
@@ -12,9 +13,11 @@ from gputide.config.schema import Config
 from gputide.lending.forecast.forecaster import Forecaster
 from gputide.lending.forecast.season import Season
 from gputide.lending.lender import Lender
+from gputide.traces import Trace
 from gputide.whatif.policies import Gputide, NightWindow, Reactive
-from gputide.whatif.pool import SiteModel
 from gputide.whatif.replay import Course, Load, replay
+from gputide.whatif.site_model import SiteModel
+from gputide.wording import count
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,36 @@ class SeparatePools:
     serving_gpus: int
     training_gpus: int
     gpus_saved: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    policies: dict[str, Score]
+    separate_pools: SeparatePools
+    hours: float
+    peak_load: float
+    site: SiteModel
+    measured_site: bool
+    notes: list[str]
+    simulated: bool = True
+
+
+def compare(
+    courses: Mapping[str, Course], load: Load, site: SiteModel, trace: Trace, *, measured_site: bool
+) -> Comparison:
+    notes = {
+        f"{count(trace.empty_steps, 'step')} without a row, taken as 0.": trace.empty_steps,
+        f"{count(trace.merged_rows, 'row')} added to another in one step.": trace.merged_rows,
+    }
+    return Comparison(
+        policies={name: score(c, courses["oracle"], load, site) for name, c in courses.items()},
+        separate_pools=_separate_pools(courses["gputide"], load, site),
+        hours=round(trace.duration_s / 3600, 4),
+        peak_load=round(float(load.rps.max()) / (site.gpus * site.gpu_rps), 6),
+        site=site,
+        measured_site=measured_site,
+        notes=[note for note, cases in notes.items() if cases],
+    )
 
 
 def play_all(load: Load, site: SiteModel, config: Config) -> dict[str, Course]:
@@ -67,7 +100,7 @@ def score(course: Course, oracle: Course, load: Load, site: SiteModel) -> Score:
     )
 
 
-def separate_pools(course: Course, load: Load, site: SiteModel) -> SeparatePools:
+def _separate_pools(course: Course, load: Load, site: SiteModel) -> SeparatePools:
     serving = min(site.gpus, int(_needed(load, site).max()))
     training = math.ceil(course.working.mean())
     return SeparatePools(serving, training, serving + training - site.gpus)

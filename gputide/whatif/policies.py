@@ -9,7 +9,8 @@ from gputide.lending.lender import Lender
 from gputide.lending.probing import PROBES_PER_S
 from gputide.lending.snapshot import GpuView, JobView, LoanView, PoolView
 from gputide.serving.control import Counts
-from gputide.whatif.pool import ModelPool, SiteModel
+from gputide.whatif.pool import ModelPool
+from gputide.whatif.site_model import SiteModel
 
 _WINDOW_HOURS = 6
 # The usual settings of an autoscaler.
@@ -66,8 +67,9 @@ class NightWindow(_Job):
         self._seconds[self._hour] += seconds
 
     def act(self, pool: ModelPool, now_s: float) -> bool:
-        hour, self._hour = self._hour, datetime.fromtimestamp(now_s, self._zone).hour
-        if hour != self._hour and not self._is_night() and all(self._seconds):
+        hour = datetime.fromtimestamp(now_s, self._zone).hour
+        may_choose, self._hour = hour != self._hour and not self._is_night(), hour
+        if may_choose and all(self._seconds):
             rates = [r / s for r, s in zip(self._requests, self._seconds, strict=True)] * 2
             self._first_hour = min(range(24), key=lambda h: sum(rates[h : h + _WINDOW_HOURS]))
         self._keep(pool, 0 if self._is_night() else len(pool.stages), now_s)

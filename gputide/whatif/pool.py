@@ -2,30 +2,9 @@
 
 import heapq
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from gputide.lending.snapshot import Stage
-
-
-@dataclass(frozen=True)
-class SiteModel:
-    """The defaults are a real chassis's times, and Ray's as measured on a simulated site."""
-
-    gpus: int = 8
-    gpu_rps: float = 2000
-    cpu_rps: float = 1000
-    # Detach and attach. The chassis moves one GPU at a time.
-    move_s: float = 20
-    # From a GPU's arrival until its ranker is warm, and how many can start side by side.
-    start_s: float = 15
-    parallel_starts: int = 8
-    # Ending a ranker; and a job, from the request until its lease has ended.
-    drain_s: float = 3
-    job_stop_s: float = 10
-    # From the GPUs' arrival until the job works.
-    job_start_s: float = 45
-    lone_s: float = 0.005
-    burst_s: float = 0
+from gputide.whatif.site_model import SiteModel
 
 
 class ModelPool:

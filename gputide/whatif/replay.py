@@ -7,14 +7,16 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gputide.whatif.pool import ModelPool, SiteModel
-from gputide.whatif.trace import Trace
+from gputide.lending.traffic import RATE_WINDOW_S
+from gputide.traces import Trace
+from gputide.whatif.pool import ModelPool
+from gputide.whatif.site_model import SiteModel
 
-_MOST_TICKS = 125_000
 _LONGEST_TICK_S = 10
-# While nothing changes, a policy is asked only this often.
-LONGEST_PAUSE_S = 60
-_MOST_CHANGES = 25_000
+_MOST_TICKS = 10_000_000
+# While nothing is under way, a policy is asked less often, which keeps long traces quick.
+_LOOKS_APART = 6
+_LONGEST_PAUSE_S = 60
 
 
 @dataclass(frozen=True)
@@ -23,14 +25,17 @@ class Load:
 
     start_s: float
     tick_s: float
+    step_ticks: int
+    # How soon a policy can react. Like the tick, it depends on nothing that lies in the future.
+    look_s: float
     rps: NDArray[np.float64]
 
     @classmethod
     def of(cls, trace: Trace, site: SiteModel, peak_load: float) -> "Load":
-        wanted_s = min(_LONGEST_TICK_S, max(1, trace.duration_s / _MOST_TICKS))
-        per_step = math.ceil(trace.step_s / math.ceil(wanted_s))
+        look_s = min(_LONGEST_TICK_S, max(1, site.move_s // 2, trace.duration_s // _MOST_TICKS))
+        per_step = math.ceil(trace.step_s / look_s)
         rps = np.array(trace.counts) * (peak_load * site.gpus * site.gpu_rps / max(trace.counts))
-        return cls(trace.start_s, trace.step_s / per_step, rps.repeat(per_step))
+        return cls(trace.start_s, trace.step_s / per_step, per_step, look_s, rps.repeat(per_step))
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Policy(Protocol):
     def observe(self, now_s: float, seconds: float, requests: float, missed: float) -> None: ...
 
     def act(self, pool: ModelPool, now_s: float) -> bool:
-        """Returns whether it wants to be asked again after one tick."""
+        """Returns whether it wants to be asked again as soon as can be."""
 
     def working_gpus(self, now_s: float) -> tuple[int, float]:
         """On how many GPUs the job works, from when."""
@@ -57,12 +62,13 @@ class Policy(Protocol):
 def replay(load: Load, site: SiteModel, policy: Policy) -> Course:
     ticks, tick_s = len(load.rps), load.tick_s
     serving, lent, working = (np.zeros(ticks, np.int64) for _ in range(3))
-    wake_ticks = _ticks_after_changes(load)
     rates: list[float] = load.rps.tolist()
     pool, tick, eager = ModelPool(site), 0, True
     while tick < ticks:
         now_s = load.start_s + tick * tick_s
-        end = tick + 1 if eager else min(ticks, wake_ticks[tick])
+        end = min(
+            ticks, tick + math.ceil(load.look_s / tick_s) if eager else _next_look(load, tick)
+        )
         if (arrival_s := pool.next_arrival_s) is not None:
             end = min(end, tick + max(1, math.ceil((arrival_s - now_s) / tick_s)))
         serving[tick:end] = in_service = pool.stages.count("serving")
@@ -71,8 +77,9 @@ def replay(load: Load, site: SiteModel, policy: Policy) -> Course:
         working[tick + max(0, math.ceil((from_s - now_s) / tick_s)) : end] = gpus
 
         capacity = site.cpu_rps + in_service * site.gpu_rps
-        # The last tick is told apart, as the present rate must not be blurred by earlier ones.
-        for first, last in ((tick, end - 1), (end - 1, end)):
+        # The newest seconds are told apart, as earlier ones must not blur the present rate.
+        newest = max(tick, end - math.ceil(RATE_WINDOW_S / tick_s))
+        for first, last in ((tick, newest), (newest, end)):
             if played := rates[first:last]:
                 over = [rps - capacity for rps in played if rps > capacity]
                 at_s = load.start_s + last * tick_s
@@ -83,17 +90,14 @@ def replay(load: Load, site: SiteModel, policy: Policy) -> Course:
     return Course(serving, lent, working, pool.moves)
 
 
-def _ticks_after_changes(load: Load) -> list[int]:
-    """For each tick, when next to ask the policy: once a new rate has been seen for a while."""
-    ticks = np.arange(len(load.rps))
-    settle = math.ceil(5 / load.tick_s)
-    changes = np.flatnonzero(np.diff(load.rps)) + 1
-    # A trace that changes all the time is heard at even times, to keep the run short.
-    if len(changes) > _MOST_CHANGES:
-        every = min(len(ticks) // _MOST_CHANGES, int(LONGEST_PAUSE_S / load.tick_s))
-        changes = ticks[:: max(1, every)]
-    wakes = np.append(changes + settle, len(ticks))
-    following = wakes[np.searchsorted(wakes[:-1], ticks, side="right")]
-    pause = max(1, min(int(LONGEST_PAUSE_S / load.tick_s), len(ticks) // _MOST_CHANGES))
-    wake_ticks: list[int] = np.minimum(following, ticks + pause).tolist()
-    return wake_ticks
+def _next_look(load: Load, tick: int) -> int:
+    """Soon after each step of the trace has begun, and at even times besides."""
+    least = math.ceil(load.look_s / load.tick_s)
+    if load.step_ticks <= least:
+        return tick + least
+    seen = math.ceil(RATE_WINDOW_S / load.tick_s) % load.step_ticks
+    after_step = tick + 1 + (seen - tick - 1) % load.step_ticks
+    pause = min(
+        max(_LOOKS_APART * least, load.step_ticks // _LOOKS_APART), _LONGEST_PAUSE_S // load.tick_s
+    )
+    return min(after_step, tick + int(pause))

@@ -4,13 +4,22 @@ from tests.controller.world import World
 
 
 @pytest.fixture
-def world(tmp_path):
+def new_world(tmp_path):
     """A quiet site whose GPUs all serve. Whatever a test does, no rule of ownership may break."""
-    world = World(tmp_path)
-    try:
+    worlds = []
+
+    def start(*settings, gpus=2):
+        worlds.append(world := World(tmp_path, *settings, gpus=gpus))
         world.start_controller()
         world.run_until(world.all_serve)
-        yield world
-    finally:
+        return world
+
+    yield start
+    for world in worlds:
         world.close()
-    assert world.chassis.violations == []
+        assert world.chassis.violations == []
+
+
+@pytest.fixture
+def world(new_world):
+    return new_world()

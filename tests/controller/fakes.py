@@ -72,6 +72,9 @@ class FakeGateway:
     def __init__(self, clock, ranker_runs):
         self.rps = 0
         self.miss_share = 0
+        self.ranker_rps = GPU_RPS
+        self.queued = 0
+        self.frozen = False
         self.down = False
         self.counts = Counts(run="first")
         self._clock = clock
@@ -94,13 +97,22 @@ class FakeGateway:
             if route.gpu in self._warm_at_s or self._ranker_runs(route)
         }
         rankers = dict.fromkeys(self.rankers, GPU_RPS)
-        return GatewayState("v1", rankers, CPU_RPS, copy.copy(self.counts), pid=1)
+        counts = copy.copy(self.counts)
+        return GatewayState("v1", rankers, CPU_RPS, counts, 1, burst_s=0.25, queued=self.queued)
+
+    def probe(self):
+        self.counts.good += not (self.frozen or self.down)
 
     def _count(self):
         now_s = self._clock()
         arrivals = int(self.rps * now_s) - int(self.rps * self._counted_at_s)
-        missed = round(arrivals * self.miss_share)
+        # Its rankers may be slower than it says.
+        capacity = CPU_RPS + self.ranker_rps * len(self.rankers)
+        missed = round(arrivals * max(self.miss_share, 1 - capacity / max(self.rps, 1)))
         self._counted_at_s = now_s
+        if self.frozen:
+            return
+        self.counts.shoppers += arrivals
         self.counts.arrivals += arrivals
         self.counts.good += arrivals - missed
         self.counts.missed += missed

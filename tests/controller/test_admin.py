@@ -5,7 +5,6 @@ import tarfile
 
 import pytest
 
-from gputide.config.schema import Config
 from gputide.controller import admin
 from gputide.controller.reporter import Reporter
 from gputide.controller.workspace import log_path
@@ -22,7 +21,7 @@ JOBS = "/api/v1/jobs"
 def app(world):
     plan = SitePlan(
         state=world.state,
-        config=Config(),
+        config=world.config,
         simulated=True,
         pool=world.pool,
         hosts=(),
@@ -31,11 +30,9 @@ def app(world):
         chassis_url="",
         admin_url="",
     )
-    reporter = Reporter(plan, world.controller, world.routing, world.hosts, world.clock)
+    reporter = Reporter(plan, world.parts)
     world.loop.run_until_complete(reporter.poll_hosts())
-    return admin.create_app(
-        world.controller, reporter, world.jobs, world.journal, world.state, TOKEN
-    )
+    return admin.create_app(world.parts, reporter, world.state, TOKEN)
 
 
 @pytest.fixture
@@ -173,7 +170,9 @@ def test_status_and_metrics_follow_the_gpus(world, call):
     assert (status["rankers"], status["decision"]["code"]) == (1, "on_loan")
     assert status["requests_per_s"] == pytest.approx(QUIET_RPS, abs=1)
     assert 'gputide_gpus{use="training"} 1.0' in metrics
-    assert f"gputide_capacity_requests_per_second {GPU_RPS + CPU_RPS}.0" in metrics
+    assert f"gputide_capacity_requests_per_second {status['capacity_rps']}" in metrics
+    assert status["measured"] == {"rankers_rps": GPU_RPS, "cpu_rps": CPU_RPS, "gateway_rps": None}
+    assert GPU_RPS < status["capacity_rps"] < GPU_RPS + CPU_RPS
 
 
 def test_status_repeats_no_old_figures_while_the_gateways_are_silent(world, call):

@@ -37,10 +37,12 @@ def test_a_recalled_job_leaves_its_whole_story(world):
     story = [(e.action, e.code) for e in world.journal.entries(1000) if e.job_id == job]
     assert story == [
         ("job", "queued"),
+        ("lend", "trial"),
+        ("hold", "on_trial"),
         ("lend", "calm"),
         ("hold", "on_loan"),
         ("job", "running"),
-        ("recall", "load"),
+        ("recall", "surge"),
         ("hold", "stopping"),
         ("job", "queued"),
         ("hold", "moving"),
@@ -60,7 +62,7 @@ def test_a_decision_is_journalled_before_a_gpu_is_sent(world, monkeypatch):
     world.run_until_job_runs(world.submit()).exit_code = 0
     world.run_until(world.all_serve)
 
-    assert seen == [("training", ["calm"], [])] * 2 + [("serving", ["calm"], ["done"])] * 2
+    assert seen == [("training", ["trial", "calm"], [])] * 2 + [("serving", ["trial", "calm"], ["done"])] * 2
 
 
 def test_each_step_is_journalled_before_it_is_taken(world, monkeypatch):

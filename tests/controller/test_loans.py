@@ -88,10 +88,8 @@ def test_a_smaller_second_job_sends_the_rest_home(world):
     first, second = world.submit(), world.submit(1, at_most=1)
     world.run_until_job_runs(first).exit_code = 0
     world.run_until_job_runs(second)
-    world.run_until(lambda: world.movers["gpu-1"].use == "serving")
-
-    assert world.owners() == ["host-1", "host-2"]
-    assert world.movers["gpu-2"].use == "training"
+    world.run_until(lambda: world.uses() == ["training", "serving"])
+    assert world.codes("recall") == ["surplus"]
 
 
 def test_a_job_never_inherits_the_lease_and_the_exit_code_of_the_one_before(world):

@@ -32,7 +32,7 @@ def test_a_whole_lend_and_recall(world):
     assert world.all_serve()
     assert world.lease("host-1", "serve-gpu-1").warm
     assert world.codes("job") == ["queued", "running", "succeeded"]
-    assert (world.codes("lend"), world.codes("recall")) == (["calm"], ["done"])
+    assert (world.codes("lend"), world.codes("recall")) == (["trial", "calm"], ["done"])
 
 
 def test_a_loan_of_one_gpu_takes_the_training_hosts_own(world):
@@ -56,7 +56,7 @@ def test_a_recall_at_any_step_of_a_lend_brings_the_gpus_home(world, step):
     world.run_until(lambda: "recall_done" in world.codes("move"))
 
     assert world.all_serve()
-    assert world.codes("recall") == ["load"]
+    assert world.codes("recall") == ["surge"]
     assert (world.jobs.get(job).state, world.jobs.get(job).attempts) == ("queued", 0)
 
 
@@ -111,14 +111,14 @@ def test_a_gpu_that_its_host_cannot_release_is_never_detached(world):
     assert world.owners()[0] == "host-1"
     assert any("release failed: process 4242" in reason for reason in world.reasons())
     world.run_until(world.all_serve)
-    assert world.codes("recall") == ["loan_failed"]
+    assert world.codes("recall") == ["too_few"]
 
 
 def test_a_gpu_that_broke_a_loan_is_left_out_of_the_next_for_a_while(world):
     world.hosts["host-1"].hardware.stuck = True
     lease = world.run_until_job_runs(world.submit(1, at_most=2))
     assert lease.request.gpus == [world.pool.gpus[1].uuid]
-    assert world.movers["gpu-1"].use == "serving"
+    world.run_until(lambda: world.movers["gpu-1"].use == "serving")
 
     lease.exit_code = 0
     world.hosts["host-1"].hardware.stuck = False

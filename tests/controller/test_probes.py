@@ -6,9 +6,8 @@ import json
 import httpx
 import pytest
 
-from gputide.controller.probes import Prober, wants_probes
+from gputide.controller.probes import Prober
 from gputide.serving.control import PROBE, TEST_HEADER
-from tests.controller.world import QUIET_RPS
 
 
 def probe_through(*replies):
@@ -26,7 +25,7 @@ def probe_through(*replies):
         async with httpx.AsyncClient(transport=httpx.MockTransport(gateway)) as http:
             prober = Prober(http, ["http://127.0.0.1"])
             for _ in replies:
-                await prober.probe()
+                await prober.probe([0])
 
     asyncio.run(story())
     return requests
@@ -36,26 +35,25 @@ def answer(*items):
     return httpx.Response(200, json={"items": [{"item_id": item} for item in items]})
 
 
-def test_probes_are_wanted_only_while_a_job_waits_on_a_quiet_site(world):
-    def wanted():
-        return wants_probes(world.controller.observe())
+def test_probes_earn_a_loan_on_a_site_without_shoppers_and_keep_it_watched(world):
+    def probes_in(seconds):
+        before = world.gateway.counts.good
+        world.run_for(seconds)
+        return world.gateway.counts.good - before
 
     world.gateway.rps = 0
-    world.run_for(6)
-    assert not wanted()
+    world.kill_controller()
+    world.start_controller()
+    world.run_for(1)
+    assert probes_in(6) == 0
 
     job = world.submit()
-    world.run_for(1)
-    assert (wanted(), world.controller.decision.code) == (True, "thin")
-
-    world.gateway.rps = QUIET_RPS
-    world.run_for(4)
-    assert (wanted(), world.jobs.get(job).state) == (False, "queued")
+    assert probes_in(5) >= 19
+    assert world.controller.decision.code == "thin"
 
     world.run_until_job_runs(job)
-    world.gateway.rps = 0
-    world.run_for(6)
-    assert not wanted()
+    assert 30 <= probes_in(60) <= 120
+    assert world.codes("recall") == []
 
 
 def test_a_probe_is_marked_and_browses_on_from_the_last_answer():

@@ -2,77 +2,90 @@
 
 import asyncio
 import contextlib
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
 
+from gputide.config.loading import load_config
 from gputide.controller.database import open_database
-from gputide.controller.jobs import JobQueue, Submission
-from gputide.controller.journal import Journal
-from gputide.controller.loan import LEASE, TrainingHost
-from gputide.controller.loop import Controller
-from gputide.controller.mover import Mover, MoverTiming
+from gputide.controller.jobs import Submission
+from gputide.controller.loan import LEASE
+from gputide.controller.mover import MoverTiming
+from gputide.controller.orders import Order
 from gputide.controller.pool import Pool, PoolGpu
-from gputide.controller.routing import Routing
-from gputide.lending.settings import PolicySettings
-from gputide.controller.steps import Steps
+from gputide.controller.wiring import Parts, Surroundings
 from gputide.fabric.drivers.redfish_zones import RedfishZonesDriver
 from gputide.fabric.simulator.app import create_app
 from gputide.fabric.simulator.chassis import SimulatedChassis
-from gputide.models.settings import TrainingSettings
+from gputide.lending.probing import gateways_to_probe
 from gputide.serving.errors import ServingError
-from gputide.serving.settings import SloSettings
 from gputide.state import StateFolder
 from tests.controller.fakes import EventlessWorkspaces, FakeGateway, FakeHost, FakeScaler
 from tests.controller.virtual_time import VirtualTimeLoop
 
-POLICY = PolicySettings(calm_s=5, job_stop_s=10, recall_deadline_s=40)
-QUIET_RPS, RUSH_RPS = 10, 90
+SETTINGS = [
+    *("policy.calm_s=5", "policy.trial_s=3", "policy.job_stop_s=10", "policy.recall_deadline_s=40"),
+    "schedule.timezone=Europe/Berlin",
+]
+POLICY = load_config(None, SETTINGS).policy
+QUIET_RPS, RUSH_RPS = 10, 85
+OPENING = datetime(2026, 11, 2, 12, tzinfo=UTC)
 
 
 class World:
-    """gpu-1 serves on host-1, and gpu-2 on host-2, which is also the training host."""
+    """gpu-1 serves on host-1, and so on. The last host is also the training host."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *settings, gpus=2):
         self.loop = VirtualTimeLoop()
         self.clock = self.loop.time
+        self.config = load_config(None, [*SETTINGS, *settings])
         self.state = StateFolder(folder)
-        self.chassis = SimulatedChassis(2)
-        gpus = tuple(PoolGpu(id=g.id, uuid=g.uuid, home=g.host) for g in self.chassis.gpus)
-        self.pool = Pool(gpus=gpus, training_host="host-2")
+        self.chassis = SimulatedChassis(gpus)
+        pooled = tuple(PoolGpu(id=g.id, uuid=g.uuid, home=g.host) for g in self.chassis.gpus)
+        self.pool = Pool(gpus=pooled, training_host=pooled[-1].home)
         self.hosts = {name: FakeHost(self.chassis, name) for name in self.chassis.hosts}
         self.scaler = FakeScaler()
         self.gateway = FakeGateway(self.clock, self._ranker_runs)
         self.gateway.rps = QUIET_RPS
-        self.workspaces = EventlessWorkspaces(self.state, TrainingSettings(), simulated=True)
+        self.workspaces = EventlessWorkspaces(self.state, self.config.training, simulated=True)
         self.database = open_database(Path(":memory:"))
-        self.journal = Journal(self.database)
-        self.jobs = JobQueue(self.database, self.journal)
         self._wire = httpx.ASGITransport(create_app(self.chassis, move_s=1))
 
+    def now(self):
+        return OPENING + timedelta(seconds=self.clock())
+
     def start_controller(self):
-        self.routing = Routing([self.gateway], POLICY.calm_s, self.clock)
-        driver = RedfishZonesDriver("http://127.0.0.1", self._wire)
-        steps = Steps(driver, self.hosts, self.routing, self.scaler, parallel_starts=2)
-        self.movers = {
-            gpu.id: Mover(gpu, "host-2", steps, self.journal, MoverTiming(barred_s=60), self.clock)
-            for gpu in self.pool.in_lending_order()
-        }
-        self.controller = Controller(
-            movers=list(self.movers.values()),
-            routing=self.routing,
-            training_host=TrainingHost(
-                self.hosts["host-2"], self.jobs, self.workspaces, self.clock
-            ),
-            jobs=self.jobs,
-            journal=self.journal,
-            policy=POLICY,
-            slo=SloSettings(),
+        around = Surroundings(
+            pool=self.pool,
+            chassis=RedfishZonesDriver("http://127.0.0.1", self._wire),
+            agents=self.hosts,
+            gateways=[self.gateway],
+            scaler=self.scaler,
+            workspaces=self.workspaces,
+            database=self.database,
+            parallel_starts=2,
             clock=self.clock,
+            now=self.now,
         )
+        self.parts = parts = Parts(self.config, around, timing=MoverTiming(barred_s=60))
+        self.journal, self.jobs, self.routing = parts.journal, parts.jobs, parts.routing
+        self.controller = parts.controller
+        self.movers = {mover.gpu.id: mover for mover in self.controller.movers}
         self.controller.recover()
-        loops = [self._reconcile(), *(mover.run() for mover in self.movers.values())]
+        loops = [self._reconcile(), self._probe(), *(m.run() for m in self.movers.values())]
         self._tasks = [self.loop.create_task(each) for each in loops]
+
+    def call(self, function, *arguments):
+        """Runs it on the loop, as the admin API would."""
+
+        async def on_the_loop():
+            return function(*arguments)
+
+        return self.loop.run_until_complete(on_the_loop())
+
+    def order(self, kind, **fields):
+        return self.call(self.parts.orders.take, Order(kind=kind, **fields))
 
     def kill_controller(self):
         # Python 3.11's `wait_for` can swallow one cancellation.
@@ -108,7 +121,7 @@ class World:
     def run_until_job_runs(self, job_id):
         """Returns the job's lease."""
         self.run_until(lambda: self.jobs.get(job_id).state == "running")
-        lease = self.lease("host-2", LEASE)
+        lease = self.lease(self.pool.training_host, LEASE)
         self.run_until(lambda: lease.job)
         return lease
 
@@ -121,18 +134,22 @@ class World:
     def all_serve(self):
         """As the chassis, the hosts and the gateway see it, as well as the controller."""
         leases = [lease for host in self.hosts.values() for lease in host.agent.leases()]
+        gpus = len(self.pool.gpus)
         return (
-            self.owners() == ["host-1", "host-2"]
-            and [(each.purpose, each.state) for each in leases] == [("serving", "ready")] * 2
-            and len(self.gateway.rankers) == 2
+            self.owners() == [gpu.home for gpu in self.pool.gpus]
+            and [(each.purpose, each.state) for each in leases] == [("serving", "ready")] * gpus
+            and len(self.gateway.rankers) == gpus
             and all(mover.use == "serving" for mover in self.movers.values())
         )
 
+    def uses(self):
+        return [self.movers[gpu.id].use for gpu in self.pool.gpus]
+
     def codes(self, action):
-        return [entry.code for entry in self.journal.entries(1000) if entry.action == action]
+        return [entry.code for entry in self.journal.entries(10**6) if entry.action == action]
 
     def reasons(self):
-        return [entry.reason for entry in self.journal.entries(1000)]
+        return [entry.reason for entry in self.journal.entries(10**6)]
 
     async def _reconcile(self):
         while True:
@@ -140,6 +157,13 @@ class World:
                 await self.routing.sync()
             self.controller.reconcile()
             await asyncio.sleep(0.4375)
+
+    async def _probe(self):
+        while True:
+            moved_at_s = self.parts.lender.traffic.moved_at_s
+            if gateways_to_probe(self.controller.observe(), moved_at_s, self.clock()):
+                self.gateway.probe()
+            await asyncio.sleep(0.25)
 
     def _ranker_runs(self, route):
         return self.scaler.replicas.get(route.gpu) and any(

@@ -8,6 +8,7 @@ from gputide.serving.control import Route
 from gputide.serving.pacing import Pacer
 from gputide.serving.scorers import Scorers
 from gputide.serving.scoring import Query
+from gputide.serving.speed import Speed
 from tests.controller.virtual_time import VirtualTimeLoop
 
 
@@ -31,7 +32,7 @@ class FakeDevice:
         return FakeModel(version)
 
     async def load(self, version):
-        return self.rps
+        return Speed(1e-9, 1 / self.rps, paced_rps=self.rps)
 
     async def score(self, batch):
         self.batches.append(batch)

@@ -60,7 +60,9 @@ class Forecaster:
         self.season.observe(now_s, window.seconds, window.shoppers)
         short, long = traffic.last(RATE_WINDOW_S), traffic.last(_LEVEL_WINDOW_S)
         chance = math.sqrt(max(long.rps, 1) / max(short.seconds, 0.1))
-        self._level_rps = short.rps if abs(short.rps - long.rps) > _SIGNIFICANT * chance else long.rps
+        self._level_rps = (
+            short.rps if abs(short.rps - long.rps) > _SIGNIFICANT * chance else long.rps
+        )
 
         since_s = now_s - self._times[-1] if self._times else math.inf
         if not 0 <= since_s <= max(_TREND_STEP_S, 2 * window.seconds):  # A gap, or a clock was set.
@@ -73,7 +75,9 @@ class Forecaster:
             self._margin.learn(made.forecast_rps, self._level_rps, since_s)
             self._persistence.learn(made.mean_rps, made.level_rps, self._level_rps, since_s)
         self._persistence.follow(self._level_rps, abs(since_s))
-        sample = _Sample(self._level_rps, self._persistence.mean_rps, self._peak(now_s, horizon_s), natural)
+        sample = _Sample(
+            self._level_rps, self._persistence.mean_rps, self._peak(now_s, horizon_s), natural
+        )
         self._times.append(now_s)
         self._samples.append(sample)
         if now_s - self._times[0] > 2 * (_KEPT_S + horizon_s):

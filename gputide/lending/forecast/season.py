@@ -111,5 +111,5 @@ class Season:
         self._peaks.cache_clear()
 
     def _find_earlier_slot(self, slot: int, days: int) -> int:
-        earlier = datetime.fromtimestamp(slot * SLOT_S, self._zone) - timedelta(days=days)  # noqa: DTZ006
+        earlier = datetime.fromtimestamp(slot * SLOT_S, self._zone) - timedelta(days=days)
         return int(earlier.timestamp() // SLOT_S)

@@ -7,7 +7,7 @@ from gputide.traces import Trace
 
 
 def seed_history(trace: Trace, now_s: float) -> dict[int, float]:
-    """Repeats it by whole weeks, so that weekdays stay in place; if it is shorter, by whole days."""
+    """Repeats it by whole weeks, so that weekdays stay in place; a shorter one, by days."""
     known = _by_slot(trace)
     period = 7 * DAY_SLOTS if len(known) >= 7 * DAY_SLOTS else DAY_SLOTS
     now, newest = int(now_s // SLOT_S), max(known)

@@ -167,6 +167,11 @@ ITEM_HEADERS: Vocabulary = {
     "own_sku": {},
 }  # fmt: skip
 
+SERIES_HEADERS: Vocabulary = {
+    "time": EVENT_HEADERS["time"],
+    "count": _ranks("count requests requestcount hits value n total"),
+}
+
 _KNOWN = {key for roles in (EVENT_HEADERS, ITEM_HEADERS) for keys in roles.values() for key in keys}
 
 

@@ -1,0 +1,1 @@
+"""Lending, measured on a live simulated site under open-loop load."""

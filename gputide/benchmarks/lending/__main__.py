@@ -1,0 +1,14 @@
+"""Usage: python -m gputide.benchmarks.lending surge|cycles|agreement"""
+
+import argparse
+import json
+
+from gputide.benchmarks.lending.agreement import agreement
+from gputide.benchmarks.lending.cycles import cycles
+from gputide.benchmarks.lending.surge import surge
+
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (surge, cycles, agreement)}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("benchmark", choices=BENCHMARKS)
+print(json.dumps({"simulated": True, **BENCHMARKS[parser.parse_args().benchmark]()}, indent=2))

@@ -1,0 +1,211 @@
+"""`recall`, `freeze`, `unfreeze`, `sale`, `shadow` and `gpus`."""
+
+import getpass
+import time
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from gputide import text
+from gputide.cli.common import Context
+from gputide.controller.orders import Countermand, Order
+from gputide.controller.overrides import Kind, Override
+from gputide.controller.status import GpuStatus, Status
+from gputide.errors import GputideError, UsageError
+
+Owner = Annotated[str | None, typer.Option(help="Who answers for it. [default: your login]")]
+Reason = Annotated[str | None, typer.Option(help="For the record.")]
+Starts = Annotated[
+    str | None,
+    typer.Option("--from", metavar="TIME", help="Such as 2026-11-27 or 18:00. [default: now]"),
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="A date includes that whole day.")]
+Lasts = Annotated[
+    str | None, typer.Option("--for", metavar="LENGTH", help="Such as 90m or 3d. [default: 1d]")
+]
+Zone = Annotated[
+    str | None, typer.Option(metavar="ZONE", help="Of these times. [default: schedule.timezone]")
+]
+Gpu = Annotated[str, typer.Argument(metavar="GPU", help="Its id, such as gpu-3, or its UUID.")]
+Number = Annotated[int | None, typer.Option("--id", help="Only this one, also if it is to come.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Return once the GPUs serve.")]
+
+_POLL_S = 0.5
+
+
+def recall(
+    context: Context,
+    wait: Wait = False,
+    until: Until = None,
+    lasts: Lasts = None,
+    timezone: Zone = None,
+    owner: Owner = None,
+    reason: Reason = None,
+) -> None:
+    """Bring all GPUs home, and hold them until `unfreeze` or the expiry."""
+    override = _order(context, "recall", owner, reason, until=until, lasts=lasts, timezone=timezone)
+    if wait:
+        _wait_until_serving(context, lambda _: True)
+    _report(context, override, "All GPUs serve." if wait else "All GPUs are recalled.")
+
+
+def freeze(
+    context: Context,
+    starts: Starts = None,
+    until: Until = None,
+    lasts: Lasts = None,
+    timezone: Zone = None,
+    owner: Owner = None,
+    reason: Reason = None,
+) -> None:
+    """Allow no loans for a time. GPUs are recalled so as to be home when it begins."""
+    period = {"starts": starts, "until": until, "lasts": lasts, "timezone": timezone}
+    _report(context, _order(context, "freeze", owner, reason, **period), "No loans in this time.")
+
+
+def unfreeze(
+    context: Context,
+    number: Number = None,
+    everything: Annotated[bool, typer.Option("--all", help="Those to come as well.")] = False,
+    owner: Owner = None,
+) -> None:
+    """End the recalls and freezes that are in force."""
+    _countermand(context, ["recall", "freeze"], owner, id=number, all=everything)
+
+
+def sale(
+    context: Context,
+    starts: Starts = None,
+    until: Until = None,
+    lasts: Lasts = None,
+    rps: Annotated[float | None, typer.Option(help="The peak, in requests a second.")] = None,
+    factor: Annotated[
+        float | None, typer.Option(help="Or as a multiple of the usual peak. [default: 3]")
+    ] = None,
+    cancel: Annotated[int | None, typer.Option(metavar="ID", help="Call that sale off.")] = None,
+    timezone: Zone = None,
+    owner: Owner = None,
+    reason: Reason = None,
+) -> None:
+    """Announce a sale. Enough GPUs for its peak are home when it begins."""
+    if cancel is not None:
+        _countermand(context, ["sale"], owner, id=cancel)
+        return
+    period = {"starts": starts, "until": until, "lasts": lasts, "timezone": timezone}
+    override = _order(context, "sale", owner, reason, rps=rps, factor=factor, **period)
+    _report(context, override, f"Serving will be ready for {override.rps:g} req/s.")
+
+
+def shadow(
+    context: Context,
+    off: Annotated[bool, typer.Option("--off", help="End shadow mode.")] = False,
+    until: Until = None,
+    lasts: Lasts = None,
+    timezone: Zone = None,
+    owner: Owner = None,
+    reason: Reason = None,
+) -> None:
+    """Decide and record, but lend nothing. `history` shows what would have been lent."""
+    if off:
+        _countermand(context, ["shadow"], owner)
+        return
+    override = _order(context, "shadow", owner, reason, until=until, lasts=lasts, timezone=timezone)
+    _report(context, override, "Nothing more is lent.")
+
+
+def list_gpus(context: Context) -> None:
+    """Show each GPU's host and use."""
+    gpus = context.site().status().gpus
+    context.report({"gpus": gpus}, text.gpus(gpus) or "This site has no GPUs.")
+
+
+def move(
+    context: Context,
+    gpu: Gpu,
+    host: Annotated[str, typer.Argument(metavar="HOST", help="Such as host-2.")],
+    wait: Wait = False,
+    force: Annotated[bool, typer.Option("--force", help="Even if serving needs it now.")] = False,
+    until: Until = None,
+    lasts: Lasts = None,
+    timezone: Zone = None,
+    owner: Owner = None,
+    reason: Reason = None,
+) -> None:
+    """Have a GPU serve on another host, unlent, until the expiry. Its own host ends that."""
+    period = {"until": until, "lasts": lasts, "timezone": timezone}
+    override = _order(context, "move", owner, reason, gpu=gpu, host=host, force=force, **period)
+    if wait:
+        _wait_until_serving(context, lambda each: each.id == override.gpu)
+    _report(context, override, f"{override.gpu} {'serves on' if wait else 'goes to'} {host}.")
+
+
+def cordon(
+    context: Context,
+    gpu: Gpu,
+    until: Until = None,
+    lasts: Lasts = None,
+    timezone: Zone = None,
+    owner: Owner = None,
+    reason: Reason = None,
+) -> None:
+    """Keep a GPU out of loans. It is recalled if it is lent, and goes on serving."""
+    period = {"until": until, "lasts": lasts, "timezone": timezone}
+    override = _order(context, "cordon", owner, reason, gpu=gpu, **period)
+    _report(context, override, f"{override.gpu} is not lent.")
+
+
+def uncordon(context: Context, gpu: Gpu, owner: Owner = None) -> None:
+    """Let a GPU be lent again."""
+    _countermand(context, ["cordon"], owner, gpu=gpu, all=True)
+
+
+def _order(
+    context: Context, kind: Kind, owner: str | None, reason: str | None, **fields: Any
+) -> Override:
+    try:
+        order = Order(kind=kind, owner=_who(owner), reason=reason or "no reason given", **fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        rule = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise UsageError(
+            f"{problem['loc'][0]} cannot be {problem['input']!r:.60}: {rule}"
+        ) from None
+    return context.site().order(order)
+
+
+def _countermand(context: Context, kinds: list[Kind], owner: str | None, **fields: Any) -> None:
+    site = context.site()
+    ended = site.countermand(Countermand.model_construct(kinds=kinds, owner=_who(owner), **fields))
+    standing = [override for override in site.status().overrides if override.kind in kinds]
+    lines = [f"Ended:\n{text.overrides(ended)}" if ended else "None was in force."]
+    lines += [f"Still standing:\n{text.overrides(standing)}"] if standing else []
+    context.report({"ended": ended, "standing": standing}, "\n\n".join(lines))
+
+
+def _report(context: Context, override: Override, effect: str) -> None:
+    context.report(override, f"{effect}\n{text.overrides([override])}")
+
+
+def _wait_until_serving(context: Context, is_wanted: Callable[[GpuStatus], bool]) -> None:
+    site, began_s = context.site(), time.monotonic()
+
+    def absent(status: Status) -> list[GpuStatus]:
+        return [gpu for gpu in status.gpus if is_wanted(gpu) and gpu.use != "serving"]
+
+    while gpus := absent(status := site.status()):
+        overdue = time.monotonic() - began_s > status.recall_deadline_s
+        if overdue or all(gpu.use == "quarantined" for gpu in gpus):
+            late = f" after {status.recall_deadline_s:g} s" if overdue else ""
+            raise GputideError(
+                f"the order stands, but these do not serve{late}:\n{text.gpus(gpus)}"
+            )
+        time.sleep(_POLL_S)
+
+
+def _who(owner: str | None) -> str:
+    try:
+        return owner or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "an operator"
