@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.models.stores", "tests.serving.fixtures"]
+pytest_plugins = ["tests.controller.fixtures", "tests.models.stores", "tests.serving.fixtures"]

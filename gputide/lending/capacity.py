@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from gputide.serving.settings import SloSettings
 
+_BISECTIONS = 12
+_LARGEST_EXPONENT = 700
+
 
 class Capacity(NamedTuple):
     """What serving has besides its rankers, as the gateways measure it."""
@@ -16,25 +19,23 @@ class Capacity(NamedTuple):
     # Work that a device takes in at once without delay. Only pacing has any.
     burst_s: float = 0.0
 
-    def latency_s(self, rps: float, rankers_rps: float, slo: SloSettings) -> float:
-        """At the SLO's percentile, for chance arrivals at a steady server (an M/D/1 queue)."""
-        most = self._most_rps(rankers_rps)
-        if rps >= most:
-            return math.inf
-        wait_s = _tail(slo) * rps / (2 * most * (most - rps))
-        return self.lone_s + max(0.0, wait_s - self.burst_s)
-
     def holds_rps(self, rankers_rps: float, slo: SloSettings) -> float:
-        """The rate at which `latency_s` reaches the threshold."""
-        most, slack_s = self._most_rps(rankers_rps), slo.threshold_ms / 1000 - self.lone_s
-        if slack_s <= 0:
+        """The highest rate that keeps the SLO."""
+        return self._rps_within(slo.threshold_ms / 1000, rankers_rps, slo.target)
+
+    def latency_s(self, rps: float, rankers_rps: float, slo: SloSettings) -> float:
+        """At the SLO's percentile; at most the threshold."""
+        low_s, high_s = self.lone_s, slo.threshold_ms / 1000
+        for _ in range(_BISECTIONS):
+            middle_s = (low_s + high_s) / 2
+            holds = self._rps_within(middle_s, rankers_rps, slo.target) >= rps
+            low_s, high_s = (low_s, middle_s) if holds else (middle_s, high_s)
+        return high_s
+
+    def _rps_within(self, latency_s: float, rankers_rps: float, share: float) -> float:
+        """Kingman's bound on the wait of chance arrivals at a steady server (an M/D/1 queue)."""
+        most_rps = min(self.cpu_rps + rankers_rps, self.gateway_rps)
+        if latency_s <= self.lone_s or not most_rps:
             return 0.0
-        room = 2 * most * (slack_s + self.burst_s) / _tail(slo)
-        return most * room / (1 + room)
-
-    def _most_rps(self, rankers_rps: float) -> float:
-        return min(self.cpu_rps + rankers_rps, self.gateway_rps)
-
-
-def _tail(slo: SloSettings) -> float:
-    return -math.log(1 - slo.target)
+        decay = -math.log(1 - share) / (latency_s - self.lone_s + self.burst_s)
+        return decay / math.expm1(min(decay / most_rps, _LARGEST_EXPONENT))

@@ -56,14 +56,17 @@ class FakeHost(AgentClient):
 
 
 class FakeScaler:
-    def __init__(self):
+    def __init__(self, on_stop):
         self.replicas = {}
+        self._on_stop = on_stop
         self.down = False
 
     async def scale(self, gpu, replicas):
         if self.down:
             raise ServingError("Ray Serve did not scale the ranker")
         self.replicas[gpu] = replicas
+        if not replicas:
+            self._on_stop(gpu)
 
 
 class FakeGateway:
@@ -75,6 +78,7 @@ class FakeGateway:
         self.ranker_rps = GPU_RPS
         self.queued = 0
         self.frozen = False
+        self.heard_at_s = clock()
         self.down = False
         self.counts = Counts(run="first")
         self._clock = clock
@@ -91,6 +95,7 @@ class FakeGateway:
         if self.down:
             raise ServingError("the gateway does not answer")
         self._count()
+        self.heard_at_s = self._clock()
         self._warm_at_s = {
             route.gpu: self._warm_at_s.get(route.gpu, self._clock() + WARM_UP_S)
             for route in routes

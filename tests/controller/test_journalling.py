@@ -62,7 +62,11 @@ def test_a_decision_is_journalled_before_a_gpu_is_sent(world, monkeypatch):
     world.run_until_job_runs(world.submit()).exit_code = 0
     world.run_until(world.all_serve)
 
-    assert seen == [("training", ["trial", "calm"], [])] * 2 + [("serving", ["trial", "calm"], ["done"])] * 2
+    assert (
+        seen
+        == [("training", ["trial", "calm"], [])] * 2
+        + [("serving", ["trial", "calm"], ["done"])] * 2
+    )
 
 
 def test_each_step_is_journalled_before_it_is_taken(world, monkeypatch):

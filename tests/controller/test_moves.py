@@ -124,6 +124,7 @@ def test_a_gpu_that_broke_a_loan_is_left_out_of_the_next_for_a_while(world):
     world.hosts["host-1"].hardware.stuck = False
     job = world.submit(2)
     world.run_until(lambda: world.controller.decision.code == "too_few")
+    world.run_for(10)
     assert len(world.run_until_job_runs(job).request.gpus) == 2
 
 

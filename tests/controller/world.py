@@ -45,9 +45,11 @@ class World:
         pooled = tuple(PoolGpu(id=g.id, uuid=g.uuid, home=g.host) for g in self.chassis.gpus)
         self.pool = Pool(gpus=pooled, training_host=pooled[-1].home)
         self.hosts = {name: FakeHost(self.chassis, name) for name in self.chassis.hosts}
-        self.scaler = FakeScaler()
-        self.gateway = FakeGateway(self.clock, self._ranker_runs)
+        self.scaler = FakeScaler(self._check_drained)
+        self.stopped_under_traffic = []
+        self.gateway = FakeGateway(self.clock, self.ranker_runs)
         self.gateway.rps = QUIET_RPS
+        self.gateways = [self.gateway]
         self.workspaces = EventlessWorkspaces(self.state, self.config.training, simulated=True)
         self.database = open_database(Path(":memory:"))
         self._wire = httpx.ASGITransport(create_app(self.chassis, move_s=1))
@@ -60,7 +62,7 @@ class World:
             pool=self.pool,
             chassis=RedfishZonesDriver("http://127.0.0.1", self._wire),
             agents=self.hosts,
-            gateways=[self.gateway],
+            gateways=self.gateways,
             scaler=self.scaler,
             workspaces=self.workspaces,
             database=self.database,
@@ -161,11 +163,16 @@ class World:
     async def _probe(self):
         while True:
             moved_at_s = self.parts.lender.traffic.moved_at_s
-            if gateways_to_probe(self.controller.observe(), moved_at_s, self.clock()):
-                self.gateway.probe()
+            for gateway in gateways_to_probe(self.controller.observe(), moved_at_s, self.clock()):
+                self.gateways[gateway].probe()
             await asyncio.sleep(0.25)
 
-    def _ranker_runs(self, route):
+    def _check_drained(self, gpu):
+        """A gateway that cannot be told falls back by itself."""
+        if gpu in self.gateway.rankers and self.clock() - self.gateway.heard_at_s < 0.5:
+            self.stopped_under_traffic.append(gpu)
+
+    def ranker_runs(self, route):
         return self.scaler.replicas.get(route.gpu) and any(
             (lease.purpose, lease.state, lease.gpus) == ("serving", "ready", [route.gpu])
             for lease in self.hosts[route.host].agent.leases()

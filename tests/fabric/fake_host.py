@@ -9,6 +9,7 @@ class ChassisHardware:
 
     def __init__(self, chassis, host):
         self.stuck = False
+        self.telemetry = []
         self._chassis = chassis
         self._host = host
 
@@ -24,7 +25,7 @@ class ChassisHardware:
         self._chassis.release(uuid, self._host)
 
     def readings(self):
-        return []
+        return self.telemetry
 
 
 class FakeLease:

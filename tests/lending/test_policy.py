@@ -1,179 +1,201 @@
-"""The gate, on four GPUs of 40 req/s each and a CPU of 20."""
-
-from dataclasses import replace
+import math
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from gputide.lending import gate
-from gputide.lending.policy import decide
-from gputide.lending.settings import PolicySettings
-from gputide.lending.snapshot import GpuView, JobView, LoanView, Snapshot
-from gputide.lending.traffic import Traffic, Window
-from gputide.serving.settings import SloSettings
+from gputide.lending.snapshot import LoanView, Reservation
+from tests.lending.situations import CAPACITY, Story, pool
 
-NOW_S = 1000
-SERVING = tuple(GpuView(name, "serving", capacity_rps=40) for name in "abcd")
-LENT = tuple(GpuView(name, "training", lent=True) for name in "abcd")
+ALL_OR_NONE = pool("SSSS", wants=(4, 4))
 
 
-def traffic(*stages):
-    """Each stage is seconds, requests a second, and perhaps misses a second. The last ends now."""
-    seconds = [(rps, sum(missed)) for length, rps, *missed in stages for _ in range(length)]
-    return Traffic(
-        tuple(
-            Window(at_s, at_s + 1, rps, rps - missed, missed)
-            for at_s, (rps, missed) in enumerate(seconds, NOW_S - len(seconds))
+def quiet(*settings):
+    return Story(*settings).traffic(60, 10)
+
+
+class TestLending:
+    def test_a_lend_at_peak_is_refused_with_the_figures(self):
+        assert Story().traffic(60, 100).decide(ALL_OR_NONE).reason == (
+            "no lend to job-1: load reached 100.0 req/s in the last 30 s, and with the forecast "
+            "and its margin 148.4 must fit; without 4 GPUs, serving holds 15.7"
         )
+
+    @pytest.mark.parametrize(
+        ("rps", "wants", "tried"),
+        [(10, (1, 4), "abcd"), (10, (1, 2), "ab"), (30, (1, 4), "abc"), (60, (2, 4), "ab")],
     )
+    def test_a_job_gets_what_serving_can_spare_between_its_min_and_max(self, rps, wants, tried):
+        assert Story().traffic(60, rps).outcome(pool("SSSS", wants)) == ("lend", "trial", tried)
 
-
-def waiting(*stages, gpus=SERVING, wants=(4, 4), age_s=0):
-    return Snapshot(gpus, 20, traffic(*stages), NOW_S - age_s, waiting=JobView("job-1", *wants))
-
-
-def on_loan(*stages, age_s=0):
-    return Snapshot(LENT, 20, traffic(*stages), NOW_S - age_s, loan=LoanView("job-1"))
-
-
-def verdict(snapshot, target=0.99, **policy):
-    policy = PolicySettings(**{"calm_s": 30, **policy})
-    return decide(snapshot, policy, SloSettings(target=target), NOW_S)
-
-
-def outcome(snapshot, **policy):
-    decision = verdict(snapshot, **policy)
-    return decision.action, decision.code, "".join(decision.gpus)
-
-
-def test_a_lend_at_peak_is_refused_with_the_figures():
-    assert verdict(waiting((60, 100))).reason == (
-        "no lend to job-1: load reached 100.0 req/s in the last 30 s; "
-        "without 4 GPUs, capacity is 20 req/s and the limit 12.0"
+    @pytest.mark.parametrize(
+        ("story", "code", "words"),
+        [
+            (Story(), "thin", "watched for 0 s of the 30 s"),
+            (Story().traffic(29, 10), "thin", "watched for 29 s"),
+            (Story().traffic(99, 1), "thin", "only 99 requests"),
+            (quiet().silence(6), "stale", "6 s old"),
+            (quiet().traffic(6, 0), "frozen", "stood still for 6 s"),
+            (quiet().traffic(4, 10, missed=1), "slo", "4 of 300 requests"),
+            (Story("policy.calm_s=600").traffic(600, 10).traffic(3, 10, 10), "slo", "burning"),
+            (Story().traffic(60, 10, missed=9).traffic(40, 10), "burn", "over 6 times its rate"),
+        ],
     )
+    def test_missing_thin_stale_or_bad_evidence_is_a_no(self, story, code, words):
+        assert story.outcome(ALL_OR_NONE) == ("hold", code, "")
+        assert words in story.decide(ALL_OR_NONE).reason
+
+    def test_sparse_traffic_is_judged_over_a_longer_time(self):
+        assert Story().traffic(100, 1).outcome(ALL_OR_NONE) == ("lend", "trial", "abcd")
+
+    def test_a_rush_must_be_over_for_the_whole_calm_time(self):
+        story = Story().traffic(10, 100).traffic(29, 10)
+        assert story.outcome(ALL_OR_NONE) == ("hold", "load", "")
+        assert story.traffic(11, 10).outcome(ALL_OR_NONE) == ("lend", "trial", "abcd")
+
+    def test_todays_good_latency_is_not_enough_if_the_queue_would_grow(self):
+        """The CPU can score 20 req/s, but not within 20 ms of each chance arrival."""
+        strict = ALL_OR_NONE._replace(capacity=CAPACITY._replace(burst_s=0))
+        assert quiet("slo.threshold_ms=20").outcome(strict) == ("hold", "load", "")
+        assert quiet("slo.threshold_ms=2000").outcome(strict)[0] == "lend"
+
+    def test_a_gateway_at_its_own_limit_spares_no_gpu(self):
+        limited = pool("SSSS")._replace(capacity=CAPACITY._replace(gateway_rps=12))
+        assert quiet().outcome(limited) == ("hold", "load", "")
+
+    @pytest.mark.parametrize("gate", ["true", "false"])
+    def test_the_floor_counts_only_rankers_that_take_traffic(self, gate):
+        story = quiet("policy.min_serving_gpus=1", f"policy.gate={gate}")
+        assert story.decide(pool("SSSS")).gpus == tuple("abc")
+        assert story.decide(pool("QSSS")).gpus == tuple("bc")
+        assert story.decide(pool("SSSS", barred="a")).gpus == tuple("bcd")
+        assert story.outcome(ALL_OR_NONE) == ("hold", "too_few", "")
+        *healthy, last = pool("SSSS").gpus
+        tripped = pool("SSSS")._replace(gpus=(*healthy, last._replace(capacity_rps=0)))
+        assert story.decide(tripped).gpus == tuple("ab")
+
+    def test_nothing_is_lent_while_a_gpu_is_on_its_way_home(self):
+        assert quiet().outcome(pool("RSSS")) == ("hold", "moving", "")
+
+    def test_with_the_gate_off_load_neither_refuses_nor_recalls(self):
+        story = Story("policy.gate=false").traffic(5, 500, missed=500).silence(99)
+        assert story.outcome(ALL_OR_NONE) == ("lend", "ungated", "abcd")
+        assert story.outcome(pool("LLLL")) == ("hold", "on_loan", "")
+
+    def test_shadow_mode_says_what_it_would_do(self):
+        decision = quiet().decide(pool("SSSS", shadow=True))
+        assert (decision.action, decision.code) == ("hold", "shadow")
+        assert decision.reason.startswith("would try job-1 with 4 GPUs")
 
 
-def test_a_quiet_night_lends_every_gpu_up_to_the_limit():
-    assert outcome(waiting((60, 12))) == ("lend", "calm", "abcd")
-    assert outcome(waiting((60, 13))) == ("hold", "load", "")
+class TestTrials:
+    @pytest.fixture
+    def story(self):
+        story = quiet()
+        assert story.outcome(pool("LLSS")) == ("lend", "trial", "cd")
+        return story
+
+    def test_one_passes_after_its_time_and_survives_a_chance_miss(self, story):
+        assert story.traffic(4, 10).outcome(pool("LLTT")) == ("hold", "on_trial", "")
+        assert story.traffic(1, 10, missed=1).outcome(pool("LLTT")) == ("lend", "calm", "cd")
+
+    def test_one_does_not_pass_on_time_alone(self, story):
+        assert story.traffic(19, 1).outcome(pool("LLTT")) == ("hold", "on_trial", "")
+
+    def test_misses_undo_it_at_once_and_leave_the_loan_alone(self, story):
+        assert story.traffic(1, 10, missed=2).outcome(pool("LLTT")) == (
+            "recall",
+            "trial_failed",
+            "cd",
+        )
+
+    def test_silence_undoes_it_without_the_grace_that_a_loan_gets(self, story):
+        assert story.silence(6).outcome(pool("LLTT")) == ("recall", "stale", "cd")
 
 
-@pytest.mark.parametrize(
-    ("snapshot", "code", "words"),
-    [
-        (waiting(), "thin", "watched for 0 s of the 30 s"),
-        (waiting((29, 10)), "thin", "watched for 29 s"),
-        (waiting((99, 1)), "thin", "only 99 requests"),
-        (waiting((60, 10), age_s=6), "stale", "6 s old"),
-        (waiting((26, 10), (4, 10, 1)), "slo", "4 of the last 300 requests missed"),
-    ],
-)
-def test_missing_thin_stale_or_bad_evidence_is_a_no(snapshot, code, words):
-    assert outcome(snapshot) == ("hold", code, "")
-    assert words in verdict(snapshot).reason
+class TestRecalls:
+    def test_rising_load_takes_back_only_what_it_needs(self):
+        assert quiet().traffic(20, 14).outcome(pool("LLLL")) == ("recall", "forecast", "a")
+
+    def test_gpus_on_their_way_back_are_not_asked_for_twice(self):
+        assert quiet().traffic(20, 14).outcome(pool("RLLL")) == ("hold", "on_loan", "")
+
+    def test_a_job_that_cannot_shrink_gives_all_back(self):
+        assert quiet().traffic(20, 14).decide(pool("LLLL", wants=(4, 4))).gpus == tuple("abcd")
+
+    def test_a_gpu_that_has_not_arrived_turns_round_before_the_job_is_disturbed(self):
+        assert quiet().traffic(20, 14).decide(pool("LLLV")).gpus == ("d",)
+
+    @pytest.mark.parametrize(
+        ("bearable", "too_much", "code"),
+        [
+            (quiet().traffic(5, 11), quiet().traffic(5, 30), "surge"),
+            (quiet().traffic(15, 10, missed=1), quiet().traffic(15, 10, missed=2), "slo"),
+            (quiet().traffic(2, 10, queued=50), quiet().traffic(3, 10, queued=6), "queue"),
+            (quiet().silence(30), quiet().silence(31), "stale"),
+            (quiet().traffic(30, 0), quiet().traffic(31, 0), "frozen"),
+        ],
+    )
+    def test_trouble_of_unknown_size_takes_every_gpu_back(self, bearable, too_much, code):
+        assert bearable.outcome(pool("LLLL")) == ("hold", "on_loan", "")
+        assert too_much.outcome(pool("LLLL")) == ("recall", code, "abcd")
+
+    def test_total_failure_recalls_even_under_a_loose_target(self):
+        story = quiet("slo.target=0.5").traffic(15, 10, missed=10)
+        assert story.outcome(pool("LLLL")) == ("recall", "slo", "abcd")
+
+    def test_misses_that_the_load_explains_cost_the_job_no_more_gpus(self):
+        story = quiet().traffic(15, 25, missed=8)
+        assert story.outcome(pool("LLLL")) == ("recall", "forecast", "a")
+        assert story.traffic(2, 25).outcome(pool("SLLL")) == ("hold", "on_loan", "")
+
+    def test_a_job_that_is_stopping_can_still_lose_more(self):
+        stopping = pool("RLLL", loan=LoanView(0, stopping=True))
+        assert quiet().outcome(stopping) == ("hold", "stopping", "")
+        assert quiet().traffic(5, 100).outcome(stopping) == ("recall", "surge", "bcd")
+
+    def test_a_cordon_and_the_floor_take_back_single_gpus(self):
+        assert quiet().outcome(pool("LLLL", kept="c")) == ("recall", "kept", "c")
+        assert quiet("policy.min_serving_gpus=1").outcome(pool("LLLQ")) == ("recall", "floor", "a")
+
+    def test_gpus_left_by_a_job_go_home_unless_the_next_can_use_them(self):
+        assert quiet().outcome(pool("LLSS", wants=None, loan=None)) == ("recall", "done", "ab")
+        assert quiet().outcome(pool("LLSS", wants=(3, 4), loan=None)) == ("recall", "too_few", "ab")
+        assert quiet().outcome(pool("LLSS", loan=None)) == ("lend", "resume", "ab")
 
 
-def test_sparse_traffic_is_judged_over_a_longer_time():
-    assert outcome(waiting((100, 1))) == ("lend", "calm", "abcd")
+class TestSteadiness:
+    def test_a_loan_grows_only_once_a_restart_is_worth_it(self):
+        story = quiet()
+        story.lender.measured_restart(50)
+        young, old = (pool("LLLS", loan=LoanView(story.now_s - age_s)) for age_s in (299, 300))
+        assert "costs 150 GPU-seconds" in story.decide(young).reason
+        assert story.outcome(old) == ("lend", "trial", "d")
+
+    def test_each_setback_lengthens_the_cool_down_which_begins_when_the_gpus_are_home(self):
+        story = Story("policy.calm_s=60").traffic(60, 10)
+        for setbacks in (1, 2):
+            assert story.decide(ALL_OR_NONE).code == "trial"
+            assert story.traffic(1, 10, missed=2).decide(pool("TTTT")).code == "trial_failed"
+            story.traffic(20, 10).decide(pool("RRRR"))
+            story.decide(ALL_OR_NONE)
+            assert story.traffic(60 * setbacks - 1, 10).decide(ALL_OR_NONE).code == "cooling"
+            story.traffic(1, 10)
 
 
-def test_a_long_good_record_does_not_hide_a_fresh_fire():
-    decision = verdict(waiting((600, 10), (3, 10, 10)), calm_s=600)
-    assert (decision.action, "burning" in decision.reason) == ("hold", True)
+class TestReservations:
+    """The deadline is 240 s, and the calm time 30 s."""
 
+    def outcome(self, stages, in_s, rps=math.inf, settings=()):
+        story = quiet(*settings)
+        reserved = Reservation("ana's plan", story.now_s + in_s, rps)
+        return story.outcome(pool(stages, reservations=(reserved,)))
 
-def test_a_rush_must_be_over_for_the_whole_calm_time():
-    assert outcome(waiting((10, 100), (29, 10))) == ("hold", "load", "")
-    assert outcome(waiting((10, 100), (30, 10))) == ("lend", "calm", "abcd")
+    @pytest.mark.parametrize("settings", [(), ["policy.gate=false"]])
+    def test_a_freeze_recalls_a_deadline_ahead_and_stops_lends_before_that(self, settings):
+        assert self.outcome("LLLL", 241, settings=settings)[:2] == ("hold", "on_loan")
+        assert self.outcome("LLLL", 240, settings=settings) == ("recall", "freeze", "abcd")
+        assert self.outcome("SSSS", 270, settings=settings) == ("hold", "freeze", "")
+        assert self.outcome("SSSS", 271, settings=settings)[0] == "lend"
 
-
-@pytest.mark.parametrize(
-    ("rps", "wants", "lent"),
-    [
-        (10, (1, 4), "abcd"),
-        (10, (1, 2), "ab"),
-        (30, (1, 4), "abc"),
-        (60, (2, 4), "ab"),
-        (61, (2, 4), ""),
-    ],
-)
-def test_a_job_gets_what_serving_can_spare_between_its_min_and_max(rps, wants, lent):
-    assert "".join(verdict(waiting((60, rps), wants=wants)).gpus) == lent
-
-
-@pytest.mark.parametrize("gate_on", [True, False])
-def test_min_serving_gpus_are_never_lent(gate_on):
-    policy = {"min_serving_gpus": 1, "gate": gate_on}
-    assert verdict(waiting((60, 10), wants=(1, 4)), **policy).gpus == tuple("abc")
-    assert outcome(waiting((60, 10)), **policy) == ("hold", "too_few", "")
-
-
-def test_a_quarantined_gpu_is_not_lent_and_does_not_count_as_serving():
-    snapshot = waiting((60, 10), gpus=(GpuView("a", "quarantined"), *SERVING[1:]), wants=(1, 4))
-    assert outcome(snapshot, min_serving_gpus=1) == ("lend", "calm", "bc")
-
-
-def test_a_barred_gpu_is_not_lent_but_counts_as_serving():
-    gpus = (replace(SERVING[0], barred=True), *SERVING[1:])
-    snapshot = waiting((60, 10), gpus=gpus, wants=(1, 4))
-    assert outcome(snapshot, min_serving_gpus=1) == ("lend", "calm", "bcd")
-
-
-def test_nothing_is_lent_while_a_gpu_is_on_its_way_home():
-    snapshot = waiting((60, 10), gpus=(GpuView("a", "moving"), *SERVING[1:]), wants=(1, 1))
-    assert outcome(snapshot) == ("hold", "moving", "")
-
-
-def test_with_the_gate_off_load_neither_refuses_nor_recalls():
-    assert outcome(waiting((5, 500, 500)), gate=False) == ("lend", "ungated", "abcd")
-    assert outcome(on_loan((5, 500, 500), age_s=99), gate=False) == ("hold", "on_loan", "")
-
-
-@pytest.mark.parametrize(
-    ("bearable", "too_much", "code"),
-    [
-        (on_loan((5, 16)), on_loan((60, 1), (5, 17)), "load"),
-        (on_loan((15, 10, 1)), on_loan((15, 10, 2)), "slo"),
-        (on_loan((4, 1, 1)), on_loan((5, 1, 1)), "slo"),
-        (on_loan((60, 10), age_s=30), on_loan((60, 10), age_s=31), "stale"),
-    ],
-)
-def test_load_burn_and_silence_recall_every_gpu(bearable, too_much, code):
-    assert outcome(bearable) == ("hold", "on_loan", "")
-    assert outcome(too_much) == ("recall", code, "abcd")
-
-
-def test_total_failure_recalls_even_under_a_loose_target():
-    assert outcome(on_loan((15, 10, 10)), target=0.5) == ("recall", "slo", "abcd")
-
-
-def test_a_recall_is_not_repeated_while_the_job_stops():
-    snapshot = replace(on_loan((5, 500)), loan=LoanView("job-1", recalled=True))
-    assert outcome(snapshot) == ("hold", "stopping", "")
-
-
-def test_gpus_left_by_a_job_go_home_unless_the_next_passes_the_gate():
-    assert outcome(replace(on_loan((60, 10)), loan=None)) == ("recall", "done", "abcd")
-    assert outcome(waiting((60, 14), gpus=LENT)) == ("recall", "load", "abcd")
-    assert outcome(waiting((60, 10), gpus=LENT)) == ("lend", "calm", "abcd")
-
-
-@settings(max_examples=60, deadline=None, database=None, derandomize=True)
-@given(
-    capacities=st.lists(st.integers(0, 100), min_size=1, max_size=8),
-    rates=st.lists(st.integers(4, 120), min_size=6, max_size=6),
-    least=st.integers(1, 3),
-    extra=st.integers(0, 7),
-    keep=st.integers(0, 2),
-)
-def test_no_lend_leaves_load_above_the_limit(capacities, rates, least, extra, keep):
-    gpus = tuple(GpuView(str(n), "serving", capacity_rps=rps) for n, rps in enumerate(capacities))
-    snapshot = waiting(*((5, rps) for rps in rates), gpus=gpus, wants=(least, least + extra))
-    lent = verdict(snapshot, min_serving_gpus=keep).gpus
-
-    def is_safe(size):
-        limit = gate.LEND_UNDER * (20 + sum(capacities[size:]))
-        return max(rates) <= limit and len(gpus) - size >= keep
-
-    assert len(lent) == max(filter(is_safe, range(least, least + extra + 1)), default=0)
+    def test_a_sale_keeps_only_the_gpus_that_it_needs(self):
+        assert self.outcome("LLLL", 240, rps=90) == ("recall", "sale", "ab")
+        assert self.outcome("SSSS", -100, rps=90) == ("lend", "trial", "ab")

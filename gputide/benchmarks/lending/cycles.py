@@ -41,6 +41,11 @@ async def _held() -> dict[str, int]:
                 memory += process.memory_full_info().pss
                 files += process.num_fds()
                 threads += process.num_threads()
-        return {"processes": processes, "memory_mb": memory >> 20, "files": files, "threads": threads}
+        return {
+            "processes": processes,
+            "memory_mb": memory >> 20,
+            "files": files,
+            "threads": threads,
+        }
 
     return await asyncio.to_thread(count)

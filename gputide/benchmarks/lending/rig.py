@@ -30,7 +30,9 @@ _DEAF = "import time\nwhile True: time.sleep(1)"
 class Rig:
     def __init__(self, site: Site, shoppers: LoadGenerator) -> None:
         self.plan = site.plan
-        self.admin = AdminClient.connect(site.plan.admin_url, site.plan.state.admin_token.read_text())
+        self.admin = AdminClient.connect(
+            site.plan.admin_url, site.plan.state.admin_token.read_text()
+        )
         self.shoppers = shoppers
         self._site = site
 
@@ -66,14 +68,18 @@ class Rig:
         return time.monotonic() - began_s
 
 
-def on_a_site(gpus: int, settings: Sequence[str], story: Callable[[Rig], Awaitable[Figures]]) -> Figures:
+def on_a_site(
+    gpus: int, settings: Sequence[str], story: Callable[[Rig], Awaitable[Figures]]
+) -> Figures:
     config = load_config(None, settings)
 
     async def play(site: Site) -> Figures:
         url = site.plan.gateway_urls[0]
         bodies = browsing_bodies(await discover_items(url), random.Random(0))
         threshold_ms = config.slo.threshold_ms
-        async with LoadGenerator(url, bodies, threshold_ms=threshold_ms, test_traffic=False) as load:
+        async with LoadGenerator(
+            url, bodies, threshold_ms=threshold_ms, test_traffic=False
+        ) as load:
             rig = Rig(site, load)
             await rig.until_all("serving", rps=1)
             figures = await story(rig)

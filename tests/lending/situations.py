@@ -1,0 +1,61 @@
+"""Four GPUs of 40 req/s and a CPU of 20. Without them the site holds 16 req/s; with one, 55."""
+
+import copy
+
+from gputide.config.loading import load_config
+from gputide.lending.capacity import Capacity
+from gputide.lending.forecast.forecaster import Forecaster
+from gputide.lending.forecast.season import Season
+from gputide.lending.lender import Lender
+from gputide.lending.snapshot import GpuView, JobView, LoanView, PoolView
+from gputide.serving.control import Counts
+
+CAPACITY = Capacity(cpu_rps=20, burst_s=0.25)
+STAGES = {"S": "serving", "T": "trial", "V": "leaving", "L": "lent", "R": "returning"}
+STAGES["Q"] = "quarantined"
+
+
+def pool(stages, wants=(1, 4), kept="", barred="", **fields):
+    """A letter of `STAGES` for each of the GPUs a, b, c and d. With one lent, a loan runs."""
+    gpus = tuple(
+        GpuView(name, STAGES[stage], 40, name in barred, name in kept)
+        for name, stage in zip("abcdefgh", stages, strict=False)
+    )
+    fields.setdefault("loan", LoanView(began_s=-1e6) if "L" in stages else None)
+    return PoolView(gpus, CAPACITY, wants and JobView("job-1", *wants), **fields)
+
+
+class Story:
+    """Tells a `Lender` of traffic, second by second."""
+
+    def __init__(self, *settings, season=None, start_s=0):
+        config = load_config(None, ["policy.calm_s=30", *settings])
+        self.now_s = start_s
+        self.counts = Counts("run")
+        forecaster = Forecaster(season or Season(config.schedule.zone), config.slo)
+        self.lender = Lender(config.policy, config.slo, forecaster, self.now_s)
+        self._report(queued=0)
+
+    def traffic(self, seconds, rps, missed=0, queued=0, test=False):
+        for _ in range(seconds):
+            self.now_s += 1
+            self.counts.arrivals += rps
+            self.counts.shoppers += 0 if test else rps
+            self.counts.good += rps - missed
+            self.counts.missed += missed
+            self._report(queued)
+        return self
+
+    def silence(self, seconds):
+        self.now_s += seconds
+        return self
+
+    def decide(self, view):
+        return self.lender.decide(view, self.now_s, self.now_s)
+
+    def outcome(self, view):
+        decision = self.decide(view)
+        return decision.action, decision.code, "".join(decision.gpus)
+
+    def _report(self, queued):
+        self.lender.record(self.now_s, self.now_s, [copy.copy(self.counts)], queued)

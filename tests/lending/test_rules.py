@@ -1,0 +1,148 @@
+"""Random days, told to `decide` with nothing around it, never break the rules that it answers for."""
+
+import math
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+
+from gputide.lending.snapshot import LoanView, Reservation
+from tests.lending.situations import CAPACITY, Story, pool
+
+NEXT_STAGE = {("lend", "trial"): "T", ("lend", "calm"): "V", ("lend", "resume"): "L"}
+
+
+class Days(RuleBasedStateMachine):
+    """Keeps its own account of each second, by which it judges the decisions."""
+
+    @initialize(floor=st.integers(0, 2), rps=st.sampled_from([5, 10, 30]))
+    def open(self, floor, rps):
+        self.floor, self.rps = floor, rps
+        self.story = Story(
+            "policy.calm_s=10", "policy.trial_s=2", f"policy.min_serving_gpus={floor}"
+        )
+        self.stages, self.wants, self.loan = dict.fromkeys("abcd", "S"), (1, 4), None
+        self.kept, self.shadow, self.reservations = "", False, ()
+        self.seconds, self.heard_s = [], 0
+        self.play(25, missed_share=0)
+
+    @rule(rps=st.sampled_from([0, 5, 10, 30, 60, 200]))
+    def load_changes(self, rps):
+        self.rps = rps
+        self.play(5, missed_share=0)
+
+    @rule(seconds=st.integers(1, 30), missed_share=st.sampled_from([0, 0, 0, 0.2, 1]))
+    def play(self, seconds, missed_share):
+        for _ in range(seconds):
+            missed = round(self.rps * missed_share)
+            if self.story.now_s - self.heard_s >= 5:
+                self.seconds.clear()
+            self.story.traffic(1, self.rps, missed)
+            self.seconds.append((self.rps, missed))
+            self.heard_s = self.story.now_s
+            self.decide()
+
+    @rule(seconds=st.sampled_from([3, 6, 31]))
+    def gateways_fall_silent(self, seconds):
+        self.story.silence(seconds)
+        self.decide()
+
+    @rule()
+    def a_gateway_restarts(self):
+        self.story.counts.run += "+"
+        self.seconds.clear()
+        self.play(1, missed_share=0)
+
+    @precondition(lambda self: {"V", "R"} & set(self.stages.values()))
+    @rule()
+    def moves_end(self):
+        self.stages = {gpu: {"V": "L", "R": "S"}.get(s, s) for gpu, s in self.stages.items()}
+        self.decide()
+
+    @rule(wants=st.sampled_from([None, (1, 4), (1, 1), (2, 3), (4, 4)]))
+    def the_job_ends(self, wants):
+        self.wants, self.loan = wants, None
+        self.decide()
+
+    @rule(
+        kept=st.sampled_from(["", "", "a", "bc"]),
+        shadow=st.sampled_from([False, False, True]),
+        reserved=st.none() | st.tuples(st.sampled_from([0, 260]), st.sampled_from([50, math.inf])),
+    )
+    def operators_decide(self, kept, shadow, reserved):
+        self.kept, self.shadow = kept, shadow
+        now_s = self.story.now_s
+        self.reservations = (
+            (Reservation("it", now_s + reserved[0], reserved[1]),) if reserved else ()
+        )
+        self.decide()
+
+    def decide(self):
+        view = pool(
+            "".join(self.stages.values()),
+            self.wants,
+            self.kept,
+            loan=self.loan,
+            shadow=self.shadow,
+            reservations=self.reservations,
+        )
+        decision = self.story.decide(view)
+        assert decision.reason
+        if decision.action == "lend":
+            self.check_lend(decision)
+            self.stages |= dict.fromkeys(decision.gpus, NEXT_STAGE[decision.action, decision.code])
+            if decision.code != "trial":
+                self.loan = self.loan or LoanView(self.story.now_s)
+        elif decision.action == "recall":
+            assert decision.gpus
+            assert set(decision.gpus) <= self.at("TVL")
+            self.stages |= dict.fromkeys(decision.gpus, "R")
+            self.loan = self.loan if self.at("VL") else None
+        self.check_what_stays_away()
+
+    def check_lend(self, decision):
+        """Rule 2: no lend without evidence."""
+        assert not self.shadow
+        assert self.story.now_s - self.heard_s <= 5
+        came_from = {"trial": "S", "calm": "T", "resume": "VL"}[decision.code]
+        assert set(decision.gpus) <= self.at(came_from) - set(self.kept)
+        if decision.code == "trial":
+            staying = len(self.at("S")) - len(decision.gpus)
+            assert staying >= self.floor
+            assert len(self.seconds) >= 10
+            assert sum(rps for rps, _ in self.seconds[-120:]) >= 100
+            answered, missed = map(sum, zip(*self.seconds[-10:], strict=True))
+            assert answered / 10 < self.holds(staying)
+            assert missed <= 0.01 * max(answered, 100 + 200)
+
+    def check_what_stays_away(self):
+        """Rule 3, and so rule 1: nothing puts off a recall that is due."""
+        if not (away := self.at("TVL")):
+            return
+        at_home, now_s = len(self.at("SR")), self.story.now_s
+        assert self.wants[0] <= len(away) <= self.wants[1]
+        assert not away & set(self.kept)
+        assert at_home >= self.floor
+        assert now_s - self.heard_s <= 30
+        assert all(
+            r.rps <= self.holds(at_home) for r in self.reservations if r.starts_s <= now_s + 240
+        )
+        if len(self.seconds) > 5:
+            assert sum(rps for rps, _ in self.seconds[-5:]) / 5 <= self.holds(at_home)
+
+    def at(self, stages):
+        return {gpu for gpu, stage in self.stages.items() if stage in stages}
+
+    def holds(self, gpus):
+        return CAPACITY.holds_rps(40 * gpus, self.story.lender.slo)
+
+
+TestDays = Days.TestCase
+TestDays.settings = settings(
+    max_examples=60,
+    stateful_step_count=30,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
