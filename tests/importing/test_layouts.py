@@ -144,6 +144,11 @@ def test_other_headers(read, headers):
     assert (events["user_id"], events["item_id"]) == (["ana@example.com"], ["MUG-01"])
 
 
+def test_an_address_tells_shoppers_apart_better_than_a_name(read):
+    events, _ = read("Customer,Email,SKU,Date", "Ana Lee,ana@example.com,mug,2026-03-14")
+    assert events["user_id"] == ["ana@example.com"]
+
+
 def test_values_settle_what_headers_do_not(read):
     _, report = read("a,b,sku,d,e", "2026-03-14,bought,mug,ana@example.com,1773479")
     assert list(report.columns.values()) == [{"user": "d", "item": "sku", "time": "a", "type": "b"}]

@@ -21,6 +21,10 @@ def choose_event_columns(table: Table, roles: Roles) -> Choice:
     choice.by_header("user")
     if "user" not in roles.named:
         choice.by_header("email")
+        if {"user", "email"} <= choice.positions.keys():
+            customers = choice.sample(choice.positions["user"])
+            if mostly(matching(" ")(customers)):  # names, which two people may share
+                del choice.positions["user"]
     choice.by_header("item", prefer=has_values)
     _choose_time(choice)
     _choose_type(choice)

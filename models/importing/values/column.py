@@ -66,7 +66,7 @@ class Column:
 
     def distinct(self) -> "Column":
         """Equal cells get equal codes."""
-        if len(self.values) == 1:
+        if len(self.values) == 1 and self.is_empty:
             return self
         used = self.used()
         merged = Column.of(used.values)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import date
+from functools import lru_cache
 from typing import Literal
 
 from gputide.models.errors import BadDataError
@@ -89,6 +90,7 @@ def read_date(text: str, order: DateOrder) -> date | None:
         return None
 
 
+@lru_cache(maxsize=1 << 17)  # room for every second of a day
 def read_clock_s(text: str) -> int | None:
     """Seconds since midnight, from `9:15`, `09:15:00`, `091500` or `9:15 pm`; 0 from nothing."""
     clock, _, half = text.partition(" ")
