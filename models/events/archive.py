@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from gputide.models.events.base import EventStore
 from gputide.models.events.files import rename
-from gputide.models.events.imports import committed_imports, import_file
+from gputide.models.events.imports import committed_imports
 from gputide.models.events.item import ItemChange
 from gputide.models.events.overlap import without_known
 from gputide.models.events.parquet import read_events, write_events
@@ -27,7 +27,7 @@ def add_events(store: EventStore, events: pa.Table, items: Sequence[ItemChange] 
             store.update_items(items)
             return 0
         number = len(files) + 1
-        file = import_file(store, number)
+        file = store.import_file(number)
         pending = file.with_suffix(".pending")
         write_events(new, pending)
         tails = tails_of(_changed_histories(known, new))

@@ -9,9 +9,11 @@ from typing import ClassVar, NamedTuple, Self
 import msgspec
 
 from gputide.models.events.event import Event, EventType, Seen
+from gputide.models.events.files import folder_errors
 from gputide.models.events.item import Item, ItemChange
 
 TAIL_LENGTH = 500
+IMPORTS_FOLDER = "imported"
 
 _decode_tail = msgspec.json.Decoder(list[Seen]).decode
 _time_of = attrgetter("time_us")
@@ -68,7 +70,10 @@ class EventStore(ABC):
 
     @abstractmethod
     def live_item_counts(self, after: int) -> tuple[int, dict[str, int]]:
-        """A new cursor, and each item's live events since the given one (0: the start)."""
+        """A new cursor, and the items whose count changed after the given one (0: all).
+
+        The count is of different shoppers with live events on the item. An erasure can make it 0.
+        """
 
     @abstractmethod
     def attributed_events(self) -> Iterator[tuple[str, EventType]]:
@@ -79,6 +84,33 @@ class EventStore(ABC):
         from gputide.models.events.erasure import erase_user  # which loads Arrow
 
         erase_user(self, user_id)
+
+    def erase_session(self, session_id: str) -> None:
+        """Removes the session everywhere. If it is interrupted, repeat it."""
+        from gputide.models.events.erasure import erase_session  # which loads Arrow
+
+        erase_session(self, session_id)
+
+    def lost_at(self) -> float | None:
+        """When it was last found to have lost its data. Cursors from before then are void."""
+        return None
+
+    def restore_items(self, items: Iterable[Item]) -> None:
+        """After a loss, puts back the fields that have not been set since."""
+        raise NotImplementedError("only a store that reports a loss can be restored")
+
+    def lacks_imports(self) -> bool:
+        """Whether the folder has imported histories that `restore_imports` must bring back."""
+        count = self.import_count()
+        with folder_errors(self.directory):
+            has_more = self.import_file(count + 1).exists()
+        return has_more and self.import_count() == count  # or else one has just been committed
+
+    def restore_imports(self) -> None:
+        from gputide.models.events.imports import committed_imports  # which loads Arrow
+
+        with committed_imports(self):  # which builds the tails that the store lacks
+            pass
 
     def durability_warning(self) -> str | None:
         """Why an acknowledged write might not survive a crash, if there is a known reason."""
@@ -94,6 +126,9 @@ class EventStore(ABC):
         self.close()
 
     # The rest serves this package's imports, snapshots and erasures, which hold the archive's lock.
+
+    def import_file(self, number: int) -> Path:
+        return self.directory / IMPORTS_FOLDER / f"{number:06d}.parquet"
 
     @abstractmethod
     def live_batches(self) -> Iterator[list[Event]]:
@@ -116,6 +151,10 @@ class EventStore(ABC):
     @abstractmethod
     def forget(self, user_id: str, shopper_ids: Sequence[str]) -> None:
         """Removes the shoppers' tails, and then the user's logins and live events."""
+
+    @abstractmethod
+    def forget_session(self, session_id: str) -> None:
+        """Removes the session's tail, login and live events, also those that a user was given."""
 
     @abstractmethod
     def _tails_and_live_events(

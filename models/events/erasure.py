@@ -16,19 +16,27 @@ def erase_user(store: EventStore, user_id: str) -> None:
     """Live events go last: they name the user's sessions, which a second attempt must find."""
     with committed_imports(store) as imports:
         shoppers = [user_shopper(user_id), *map(session_shopper, store.sessions_of(user_id))]
-        newest_us = {
-            file: time_us
-            for file in imports
-            if (time_us := newest_time_us(file, shoppers)) is not None
-        }
-        # An export's local times, read as UTC, can lie ahead of the clock.
-        until_us = max([time.time_ns() // 1000, *newest_us.values()])
-        Tombstones(store.directory).add(shoppers, until_us)
-        for file in newest_us:
-            remove_shoppers(file, shoppers)
-        for snapshot in existing_snapshots(store.directory):
-            _erase_from_snapshot(snapshot, shoppers)
+        _erase_from_files(store.directory, imports, shoppers)
         store.forget(user_id, shoppers)
+
+
+def erase_session(store: EventStore, session_id: str) -> None:
+    with committed_imports(store) as imports:
+        _erase_from_files(store.directory, imports, [session_shopper(session_id)])
+        store.forget_session(session_id)
+
+
+def _erase_from_files(directory: Path, imports: list[Path], shoppers: list[str]) -> None:
+    newest_us = {
+        file: time_us for file in imports if (time_us := newest_time_us(file, shoppers)) is not None
+    }
+    # An export's local times, read as UTC, can lie ahead of the clock.
+    until_us = max([time.time_ns() // 1000, *newest_us.values()])
+    Tombstones(directory).add(shoppers, until_us)
+    for file in newest_us:
+        remove_shoppers(file, shoppers)
+    for snapshot in existing_snapshots(directory):
+        _erase_from_snapshot(snapshot, shoppers)
 
 
 def _erase_from_snapshot(snapshot: Path, shoppers: list[str]) -> None:

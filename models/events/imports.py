@@ -9,13 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gputide.models.errors import StoreUnavailableError
-from gputide.models.events.base import EventStore
+from gputide.models.events.base import IMPORTS_FOLDER, EventStore
 from gputide.models.events.files import folder_errors, remove_partial_files, rename
 from gputide.models.events.locks import file_lock
 from gputide.models.events.parquet import read_events
 from gputide.models.events.tails import tails_of
-
-_FOLDER = "imported"
 
 
 @contextmanager
@@ -23,9 +21,9 @@ def committed_imports(store: EventStore) -> Iterator[list[Path]]:
     """Their files, in the order stored, under the lock at which all users of Parquet take turns."""
     with folder_errors(store.directory), file_lock(store.directory / "archive.lock"):
         count = store.import_count()
-        _settle_pending_files(store.directory / _FOLDER, count)
+        _settle_pending_files(store.directory / IMPORTS_FOLDER, count)
         newest = max((int(file.stem) for file in imported_files(store)), default=0)
-        files = [import_file(store, number) for number in range(1, max(count, newest) + 1)]
+        files = [store.import_file(number) for number in range(1, max(count, newest) + 1)]
         for file in files:
             if not file.exists():
                 raise StoreUnavailableError(
@@ -37,12 +35,8 @@ def committed_imports(store: EventStore) -> Iterator[list[Path]]:
         yield files
 
 
-def import_file(store: EventStore, number: int) -> Path:
-    return store.directory / _FOLDER / f"{number:06d}.parquet"
-
-
 def imported_files(store: EventStore) -> list[Path]:
-    return sorted((store.directory / _FOLDER).glob("[0-9]" * 6 + ".parquet"))
+    return sorted((store.directory / IMPORTS_FOLDER).glob("[0-9]" * 6 + ".parquet"))
 
 
 def _settle_pending_files(folder: Path, committed: int) -> None:

@@ -14,7 +14,7 @@ __all__ = ["EventStore", "open_store"]
 def open_store(directory: Path, url: str | None = None) -> EventStore:
     """The Redis store at `url`; without one, the store that the folder had last, at first SQLite.
 
-    Redis need not be up, unless stored data has to be moved to it or found there.
+    Redis need not be up, unless it is new to the folder.
     """
     with folder_errors(directory):
         directory.mkdir(parents=True, exist_ok=True)

@@ -1,10 +1,11 @@
 """Points a folder at a Redis server without losing or hiding what it has stored."""
 
+import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import cast
 
-from gputide.models.errors import BadDataError
+from gputide.models.errors import BadDataError, StoreUnavailableError
 from gputide.models.events.base import EventStore
 from gputide.models.events.item import ItemChange
 from gputide.models.events.redis.binding import Binding
@@ -16,35 +17,47 @@ from gputide.models.events.sqlite.store import SqliteStore
 
 def switch_to_redis(directory: Path, url: str) -> EventStore:
     """Changes nothing if the folder already uses `url`. If it is interrupted, repeat it."""
+    binding = Binding(directory)
+    is_known = binding.url() == url
     try:
         check_url(url)
     except ValueError as error:
-        raise BadDataError(f"store.url {error}") from None
-    binding = Binding(directory)
+        named_by = f"the URL in {binding.url_file}" if is_known else "store.url"
+        raise BadDataError(f"{named_by} {error}") from None
     store = RedisStore(directory, url)
     try:
-        _refuse_to_leave_data_behind(binding, store, url)
-        if database.exists(directory):
+        is_usable = is_known or _try_out(binding, store, url)
+        if moving := database.exists(directory):
             _carry_over(directory, store)
-        if binding.url() != url:
+        if is_usable and not is_known:
             binding.remember_url(url)
-        database.delete(directory)
+        if moving:
+            database.delete(directory)
+            print(f"Moved the SQLite store in {directory} to {address_of(url)}", file=sys.stderr)
     except BaseException:
         store.close()
         raise
     return store
 
 
-def _refuse_to_leave_data_behind(binding: Binding, new: RedisStore, url: str) -> None:
+def _try_out(binding: Binding, store: RedisStore, url: str) -> bool:
+    """Whether a new URL works. Only the server that the folder already uses may be down."""
     old_url, store_id = binding.url(), binding.store_id()
-    if old_url is None or store_id is None or address_of(old_url) == address_of(url):
-        return
-    if new.store_id() != store_id:
+    old_address = old_url and address_of(old_url)
+    try:
+        found = store.mark.found()
+    except StoreUnavailableError:
+        if old_address == address_of(url):
+            return False
+        raise
+    if store_id and old_address not in (None, address_of(url)) and found != store_id:
         raise BadDataError(
             f"store.url is {address_of(url)}, but this site's live events and catalogue are in "
-            f"{address_of(old_url)}; set it back, or copy that server's data to the new one. "
+            f"{old_address}; set it back, or copy that server's data to the new one. "
             f"To go on without them, delete {binding.id_file}."
         )
+    store.mark.check()
+    return True
 
 
 def _carry_over(directory: Path, target: EventStore) -> None:
@@ -61,8 +74,7 @@ def _carry_over(directory: Path, target: EventStore) -> None:
             _, items = source.items_since(0)
             target.update_items([cast(ItemChange, asdict(item)) for item in items])
         if files:
-            with committed_imports(target):  # which builds the tails that the target lacks
-                pass
+            target.restore_imports()
 
 
 def _copy_live_events(source: EventStore, target: EventStore) -> None:

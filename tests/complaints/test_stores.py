@@ -13,4 +13,3 @@ def test_a_shopper_who_keeps_coming_back_to_one_item_has_every_visit_counted(sto
 
     assert items_seen(store, "ines") == ["kayak"] * 5
     assert snapshot_rows(store) == [("ines", "kayak")] * 5
-    assert store.live_item_counts(0)[1] == {"kayak": 3}

@@ -1,5 +1,6 @@
 """Live events, in either store."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -94,7 +95,7 @@ def test_any_text_is_an_id(store):
     store.update_items([{"item_id": text, "title": text} for text in AWKWARD_IDS])
 
     assert set(store.items_since(0)[1]) == {Item(text, title=text) for text in AWKWARD_IDS}
-    assert store.live_item_counts(0)[1] == dict.fromkeys(AWKWARD_IDS, 2)
+    assert store.live_item_counts(0)[1] == dict.fromkeys(AWKWARD_IDS, 1)
     assert [request for request, _ in store.attributed_events()] == AWKWARD_IDS
     assert snapshot_rows(store) == [(text, text) for text in AWKWARD_IDS] * 3
     erased = {"*", "a\0"}
@@ -108,12 +109,12 @@ def test_item_counts_go_on_from_a_cursor(store):
     assert store.live_item_counts(0) == (0, {})
     store.append([Event(item, 1, "ana") for item in ("mug", "mug", "tea")])
     cursor, counts = store.live_item_counts(0)
-    assert counts == {"mug": 2, "tea": 1}
+    assert counts == {"mug": 1, "tea": 1}
     assert store.live_item_counts(cursor) == (cursor, {})
 
     store.append([Event("mug", 2, session_id=str(n)) for n in range(2500)])
     cursor, counts = store.live_item_counts(cursor)
-    assert counts == {"mug": 2500}
+    assert counts == {"mug": 2501}
     assert store.live_item_counts(cursor) == (cursor, {})
 
 
@@ -122,7 +123,16 @@ def test_a_cursor_misses_nothing_after_an_erasure(store):
     cursor, _ = store.live_item_counts(0)
     store.erase("ana")
     store.append([Event("tea", 2, "bo")])
-    assert store.live_item_counts(cursor)[1] == {"tea": 1}
+    assert store.live_item_counts(cursor)[1] == {"mug": 0, "tea": 1}
+
+
+def test_a_shopper_counts_once_for_an_item_across_sessions_and_logins(store):
+    store.append([Event("mug", 1, session_id=session) for session in "sstt"])
+    store.append([Event("mug", 1, "s")])  # a user, whose id happens to be a session's
+    assert store.live_item_counts(0)[1] == {"mug": 3}
+    store.append([Event("tea", 2, "ana", "s"), Event("mug", 2, "ana", "t")])
+    store.append([Event("tea", 3, session_id="t")])
+    assert store.live_item_counts(0)[1] == {"mug": 2, "tea": 1}
 
 
 def test_only_events_that_name_a_request_are_attributed(store):
@@ -163,7 +173,7 @@ for n in range(10**6):
             lines += writer.stdout.readlines()
     replies = [line.strip().split(",") for line in lines]
 
-    counts = store.live_item_counts(0)[1]
+    counts = Counter(event.item_id for batch in store.live_batches() for event in batch)
     assert {item for item, _ in replies} <= counts.keys()
     assert set(counts.values()) == {1}
     told_new = [item for item, is_new in replies if is_new == "1"]

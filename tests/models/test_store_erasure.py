@@ -30,12 +30,29 @@ def test_erasure_reaches_everything_of_one_shopper_and_nothing_else(store):
 
     assert items_seen(store, ANA, "s") == items_seen(store, None, "s") == []
     assert items_seen(store, "bo") == ["tea", "cup"]
-    assert store.live_item_counts(0)[1] == {"cup": 1}
+    assert store.live_item_counts(0)[1] == {"cup": 1, "pot": 0, "pan": 0}
     assert list(store.attributed_events()) == []
     state, others = store.directory.parent, [("bo", "tea"), ("bo", "cup")]
     assert rows_in(state / "before-the-login") == rows_in(state / "after-the-login") == others
     assert snapshot_rows(store) == others
     assert pq.read_table(store.directory / "imported")["user_id"].to_pylist() == ["bo"]
+
+
+def test_a_session_is_erased_with_its_login_and_leaves_its_user_s_other_events(store):
+    add_events(store, EXPORT)
+    store.append([Event("pot", 4, session_id="s"), Event("pot", 4, session_id="t")])
+    store.append([Event("pan", 5, "bo", "u")])
+    snapshot_rows(store, "before")
+
+    store.erase_session("s")
+    store.erase_session("u")
+
+    assert items_seen(store, None, "s") == items_seen(store, "cy", "s") == []
+    assert store.live_item_counts(0)[1] == {"pot": 1, "pan": 0}
+    assert session_shopper("s") not in dict(rows_in(store.directory.parent / "before"))
+    assert add_events(store, EXPORT) == 0
+    store.append([Event("cup", 6, session_id="u")])
+    assert items_seen(store, "bo") == ["tea"]
 
 
 def test_an_erased_user_s_browser_is_anonymous_again(store):

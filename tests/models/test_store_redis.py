@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from gputide.models.errors import StoreUnavailableError
+from gputide.models.errors import BadDataError, StoreUnavailableError
 from gputide.models.events.archive import add_events
 from gputide.models.events.event import Event
 from gputide.models.events.item import Item
+from gputide.models.events.redis.binding import Binding
 from gputide.models.events.settings import StoreSettings
 from gputide.models.events.snapshot import write_snapshot
 from gputide.models.events.store import open_store
@@ -29,6 +30,13 @@ def own_redis(tmp_path):
 
 def with_password(url, password=PASSWORD):
     return url.replace("//", f"//:{password}@")
+
+
+def open_remembered(folder, url):
+    """As a site that began to use `url` while it worked."""
+    folder.mkdir()
+    Binding(folder).remember_url(url)
+    return open_store(folder, url)
 
 
 def assert_every_call_fails(store):
@@ -77,7 +85,7 @@ def test_what_was_acknowledged_survives_a_kill_of_the_server(own_redis, tmp_path
 
 def test_a_store_opens_while_redis_is_down_and_works_once_it_is_up(tmp_path):
     server = RedisServer(tmp_path / "redis", "--requirepass", PASSWORD)
-    with open_store(tmp_path / "events", with_password(server.patient_url)) as store:
+    with open_remembered(tmp_path / "events", with_password(server.patient_url)) as store:
         assert_every_call_fails(store)
         with server:
             store.append([Event("mug", 1, "ana")])
@@ -101,7 +109,7 @@ def test_a_frozen_server_fails_every_call_and_its_late_replies_reach_nobody(own_
 def test_a_history_gives_up_on_a_frozen_server_by_default(own_redis, tmp_path):
     own_redis.freeze()
     with (
-        open_store(tmp_path / "events", own_redis.url) as store,
+        open_remembered(tmp_path / "events", own_redis.url) as store,
         pytest.raises(StoreUnavailableError, match="Timeout"),
     ):
         store.history("ana", None, 10)
@@ -110,7 +118,7 @@ def test_a_history_gives_up_on_a_frozen_server_by_default(own_redis, tmp_path):
 def test_a_wrong_password_is_in_no_message(tmp_path):
     with (
         RedisServer(tmp_path / "redis", "--requirepass", "another") as server,
-        open_store(tmp_path / "events", with_password(server.patient_url)) as store,
+        open_remembered(tmp_path / "events", with_password(server.patient_url)) as store,
     ):
         assert_every_call_fails(store)
 
@@ -186,7 +194,8 @@ def test_erased_ids_leave_the_log(own_redis, tmp_path):
 def test_pollers_and_imported_history_recover_when_the_server_loses_its_data(empty_redis, tmp_path):
     with open_store(tmp_path / "events", empty_redis.patient_url) as store:
         add_events(store, views(("ana", "mug", 1)), [{"item_id": item} for item in "abc"])
-        store.append([Event("lost", 2, "ana")] * 3)
+        store.append([Event("lost", 2, user) for user in "abc"])
+        assert (store.lost_at(), store.lacks_imports()) == (None, False)
         revision, cursor = store.items_since(0)[0], store.live_item_counts(0)[0]
         with empty_redis.client() as client:
             client.flushall()
@@ -195,6 +204,10 @@ def test_pollers_and_imported_history_recover_when_the_server_loses_its_data(emp
 
         assert store.items_since(revision)[1] == [Item("tea")]
         assert store.live_item_counts(cursor)[1] == {"tea": 1}
+        assert store.lost_at()
+        assert store.lacks_imports()
+        with pytest.raises(BadDataError, match="another state folder"):
+            open_store(tmp_path / "other", empty_redis.patient_url)
         snapshot_rows(store)
         assert items_seen(store, "ana") == ["mug", "tea"]
 
@@ -202,7 +215,7 @@ def test_pollers_and_imported_history_recover_when_the_server_loses_its_data(emp
 def test_a_newer_format_is_refused(empty_redis, tmp_path):
     with empty_redis.client() as client:
         client.set("gputide:format", 2)
-    with open_store(tmp_path / "events", empty_redis.patient_url) as store:
+    with open_remembered(tmp_path / "events", empty_redis.patient_url) as store:
         assert_every_call_fails(store)
         with pytest.raises(StoreUnavailableError, match=r"format version 2.*upgrade gputide"):
             store.history("ana", None, 10)

@@ -7,24 +7,23 @@ from gputide.models.events.files import read_if_present, replacing
 
 class Binding:
     def __init__(self, directory: Path) -> None:
-        self._url_file = directory / "redis.url"
+        self.url_file = directory / "redis.url"
         self.id_file = directory / "redis.id"
 
     def url(self) -> str | None:
-        return _read(self._url_file)
+        return _read(self.url_file)
 
     def remember_url(self, url: str) -> None:
-        with replacing(self._url_file, mode=0o600) as file:  # it may hold a password
+        with replacing(self.url_file, mode=0o600) as file:  # it may hold a password
             file.write(url.encode())
 
     def store_id(self) -> str | None:
-        """The mark by which the data is known at a new address. None before the first write."""
+        """The mark by which the folder knows its data. None before the first write."""
         return _read(self.id_file)
 
     def remember_store_id(self, store_id: str) -> None:
-        if store_id != self.store_id():
-            with replacing(self.id_file) as file:
-                file.write(store_id.encode())
+        with replacing(self.id_file) as file:
+            file.write(store_id.encode())
 
 
 def _read(path: Path) -> str | None:

@@ -6,7 +6,7 @@ queued before they read, so a writer that dies leaves all of its update or none.
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import msgspec
 
@@ -37,7 +37,9 @@ _APPLY_BATCH = """
 for _, change in ipairs(cjson.decode(redis.call('LPOP', 'gputide:items:queue') or '[]')) do
     local id = change[1]
     local fields = cjson.decode(redis.call('HGET', 'gputide:items', id) or '{}')
-    for name, value in pairs(change[2]) do fields[name] = value end
+    for name, value in pairs(change[2]) do
+        if change[3] or not fields[name] then fields[name] = value end
+    end
     redis.call('HSET', 'gputide:items', id, cjson.encode(fields))
     redis.call('ZADD', 'gputide:items:revisions', redis.call('INCR', 'gputide:items:revision'), id)
 end
@@ -49,7 +51,7 @@ return redis.call('LLEN', 'gputide:items:queue')
 _READ_BATCH = """
 if redis.call('EXISTS', 'gputide:items:queue') == 1 then return false end
 local newest, items = tonumber(redis.call('GET', 'gputide:items:revision') or 0), {}
-local after = tonumber(ARGV[1]) <= newest and ARGV[1] or 0  -- or the server has lost its data
+local after = tonumber(ARGV[1]) <= newest and ARGV[1] or 0  -- or the server has gone back in time
 local flat = redis.call(
     'ZRANGE', 'gputide:items:revisions', after + 1, '+inf', 'BYSCORE', 'LIMIT', 0, ARGV[2],
     'WITHSCORES'
@@ -67,17 +69,19 @@ return {newest, tonumber(flat[#flat] or newest), '[' .. table.concat(items, ',')
 _decode_items = msgspec.json.Decoder(list[Item]).decode
 
 
-def update_items(server: Server, changes: Sequence[ItemChange]) -> None:
-    server.run(_COMMIT, *stage_items(server, changes))
+def update_items(server: Server, changes: Iterable[ItemChange], *, overwrite: bool = True) -> None:
+    server.run(_COMMIT, *stage_items(server, changes, overwrite=overwrite))
     apply_queued_items(server)
 
 
-def stage_items(server: Server, changes: Sequence[ItemChange]) -> tuple[str, int]:
+def stage_items(
+    server: Server, changes: Iterable[ItemChange], *, overwrite: bool = True
+) -> tuple[str, int]:
     """Returns the arguments of Lua's `commit_items`."""
     key = f"gputide:items:staged:{uuid.uuid4().hex}"
     count = 0
     for batch in batches(changes, _BATCH_ITEMS):
-        rows = [(change["item_id"], _with_values_as_json(change)) for change in batch]
+        rows = [(change["item_id"], _with_values_as_json(change), overwrite) for change in batch]
         server.run(_STAGE, key, _ABANDONED_AFTER_S, msgspec.json.encode(rows))
         count += 1
     return key, count

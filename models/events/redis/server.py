@@ -23,9 +23,10 @@ Argument = str | bytes | int
 class Server:
     """Connects on first use, and again after a failure. The URL may override the time-out."""
 
-    def __init__(self, url: str, timeout_s: float) -> None:
+    def __init__(self, url: str, timeout_s: float, named_by: object) -> None:
         self.address = address_of(url)
         self._url = url
+        self._named_by = named_by
         self._client = redis.Redis.from_url(
             url,
             protocol=2,
@@ -75,7 +76,7 @@ class Server:
         except (redis.RedisError, OSError, UnicodeError) as error:
             cause = without_password(str(error), self._url)
             raise StoreUnavailableError(
-                f"cannot use the event store at {self.address}: {cause}"
+                f"cannot use the event store at {self.address} (from {self._named_by}): {cause}"
             ) from None  # the cause may quote the password
 
 

@@ -1,26 +1,23 @@
 """The event store on Redis. Every key begins with `gputide:`."""
 
-import uuid
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
 from gputide.models.events.base import EventStore, Tail
 from gputide.models.events.event import Event, EventType, Seen
-from gputide.models.events.files import folder_errors
 from gputide.models.events.item import Item, ItemChange
 from gputide.models.events.redis import catalogue, live_scripts
 from gputide.models.events.redis.binding import Binding
 from gputide.models.events.redis.durability import durability_warning, start_log_rewrite
-from gputide.models.events.redis.server import FORMAT_KEY, Server
+from gputide.models.events.redis.mark import Mark
+from gputide.models.events.redis.server import Server
 from gputide.models.events.redis.tails import COMMIT_TAILS_FUNCTION, remove_tails, stage_tails
 from gputide.models.events.shopper import fingerprint, session_shopper, user_shopper
-from gputide.models.events.version import FORMAT_VERSION
 
 # A shopper waits for a history. The rest may wait for the disk, or be large.
 _HISTORY_TIMEOUT_S = 0.1
@@ -36,7 +33,7 @@ redis.call('SET', 'gputide:imports', ARGV[1])
 
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 _decode_page = msgspec.json.Decoder(list[tuple[Event, str | None]]).decode
-_decode_counts = msgspec.json.Decoder(dict[str, int], strict=False).decode
+_decode_counts = msgspec.json.Decoder(dict[str, int]).decode
 
 
 class RedisStore(EventStore):
@@ -44,39 +41,45 @@ class RedisStore(EventStore):
 
     def __init__(self, directory: Path, url: str) -> None:
         super().__init__(directory)
-        self._server = Server(url, _TIMEOUT_S)
-        self._history_server = Server(url, _HISTORY_TIMEOUT_S)
-        self._is_claimed = False
+        binding = Binding(directory)
+        named_by = binding.url_file if binding.url() == url else "store.url"
+        self._server = Server(url, _TIMEOUT_S, named_by)
+        self._history_server = Server(url, _HISTORY_TIMEOUT_S, named_by)
+        self.mark = Mark(self._server, directory)
 
     def append(self, events: Sequence[Event]) -> list[Event]:
         if not events:
             return []
-        with self._writing():
-            positions = self._server.run(live_scripts.APPEND, *map(_encode_event, events))
+        self.mark.claim()
+        positions = self._server.run(live_scripts.APPEND, *map(_encode_event, events))
         return [events[position] for position in positions]
 
     def update_items(self, changes: Sequence[ItemChange]) -> None:
         if changes:
-            with self._writing():
-                catalogue.update_items(self._server, changes)
+            self.mark.claim()
+            catalogue.update_items(self._server, changes)
 
     def items_since(self, revision: int) -> tuple[int, list[Item]]:
         return catalogue.items_since(self._server, revision)
 
     def live_item_counts(self, after: int) -> tuple[int, dict[str, int]]:
-        if after == 0:
-            cursor, totals = self._server.run(live_scripts.ALL_COUNTS)
-            return cursor, _decode_counts(totals)
-        counts: Counter[str] = Counter()
-        for reached, events in self._pages(after):
-            cursor = reached
-            counts.update(event.item_id for event in events)
-        # The cursor goes back only if the server has lost its data.
-        return (cursor, dict(counts)) if cursor >= after else self.live_item_counts(0)
+        counts: dict[str, int] = {}
+        while True:
+            newest, after, batch = self._server.run(live_scripts.COUNTS, after, _BATCH_EVENTS)
+            counts |= _decode_counts(batch)
+            if after == newest:
+                return after, counts
 
     def attributed_events(self) -> Iterator[tuple[str, EventType]]:
         for events in self.live_batches():
             yield from ((e.request_id, e.type) for e in events if e.request_id is not None)
+
+    def lost_at(self) -> float | None:
+        return self.mark.lost_at()
+
+    def restore_items(self, items: Iterable[Item]) -> None:
+        changes = (cast(ItemChange, asdict(item)) for item in items)
+        catalogue.update_items(self._server, changes, overwrite=False)
 
     def durability_warning(self) -> str | None:
         return durability_warning(self._server)
@@ -85,23 +88,25 @@ class RedisStore(EventStore):
         self._server.close()
         self._history_server.close()
 
-    def store_id(self) -> str | None:
-        store_id: bytes | None = self._server.command("GET", "gputide:id")
-        return store_id.decode() if store_id else None
-
     def live_batches(self) -> Iterator[list[Event]]:
-        return (events for _, events in self._pages(after=0) if events)
+        for after in count(0, _BATCH_EVENTS):
+            newest, page = self._server.run(live_scripts.PAGE, after, _BATCH_EVENTS)
+            if events := [_given_to(owner, event) for event, owner in _decode_page(page)]:
+                yield events
+            if after + _BATCH_EVENTS >= newest:
+                return
 
     def import_count(self) -> int:
+        self.mark.check()  # every import, snapshot and erasure begins here
         return int(self._server.command("GET", "gputide:imports") or 0)
 
     def commit_import(
         self, number: int, tails: Iterable[Tail], items: Sequence[ItemChange]
     ) -> None:
-        with self._writing():
-            stage_tails(self._server, tails)
-            self._server.run(_COMMIT_IMPORT, number, *catalogue.stage_items(self._server, items))
-            catalogue.apply_queued_items(self._server)
+        self.mark.claim()
+        stage_tails(self._server, tails)
+        self._server.run(_COMMIT_IMPORT, number, *catalogue.stage_items(self._server, items))
+        catalogue.apply_queued_items(self._server)
 
     def sessions_of(self, user_id: str) -> set[str]:
         sessions: set[str | None] = set()
@@ -114,10 +119,10 @@ class RedisStore(EventStore):
         return {session_id for session_id in sessions if session_id is not None}
 
     def forget(self, user_id: str, shopper_ids: Sequence[str]) -> None:
-        remove_tails(self._server, shopper_ids)
-        while self._server.run(live_scripts.FORGET, user_id, _BATCH_EVENTS):
-            pass
-        start_log_rewrite(self._server)
+        self._forget("user", user_id, shopper_ids)
+
+    def forget_session(self, session_id: str) -> None:
+        self._forget("session", session_id, [session_shopper(session_id)])
 
     def _tails_and_live_events(
         self, user_id: str | None, session_id: str | None, limit: int
@@ -131,28 +136,11 @@ class RedisStore(EventStore):
         live, *tails = self._history_server.run(live_scripts.HISTORY, limit, *sources)
         return tails, [Seen(e.item_id, e.time_us, e.type, e.order_id) for e in _decode_events(live)]
 
-    def _pages(self, after: int) -> Iterator[tuple[int, list[Event]]]:
-        """The events after a number, each batch with the number that it reaches. At least one."""
-        while True:
-            newest, page = self._server.run(live_scripts.PAGE, after, _BATCH_EVENTS)
-            after = min(after + _BATCH_EVENTS, newest)
-            yield after, [_given_to(owner, event) for event, owner in _decode_page(page)]
-            if after == newest:
-                return
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        """Before its first write, a store marks the database and has the folder note the mark."""
-        with folder_errors(self.directory):
-            if not self._is_claimed:
-                self._claim()
-            yield
-
-    def _claim(self) -> None:
-        self._server.command("MSETNX", "gputide:id", uuid.uuid4().hex, FORMAT_KEY, FORMAT_VERSION)
-        if store_id := self.store_id():
-            Binding(self.directory).remember_store_id(store_id)
-        self._is_claimed = True
+    def _forget(self, kind: str, own_id: str, shopper_ids: Sequence[str]) -> None:
+        remove_tails(self._server, shopper_ids)
+        while self._server.run(live_scripts.FORGET, kind, own_id, _BATCH_EVENTS):
+            pass
+        start_log_rewrite(self._server)
 
 
 def _encode_event(event: Event) -> bytes:

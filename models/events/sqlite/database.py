@@ -21,11 +21,25 @@ _LOCK_TRY_MS = 1
 # The last two come from values that SQLite cannot hold.
 _FAILURES = (sqlite3.Error, OverflowError, UnicodeError)
 
+
+def _count_if_alone(row: str, change: int) -> str:
+    """For a trigger: changes the item's count unless the shopper has another event on it."""
+    return f"""
+    INSERT INTO item_counts
+    SELECT {row}.item_id, {change}, (SELECT coalesce(max(revision), 0) + 1 FROM item_counts)
+    WHERE NOT EXISTS (
+        SELECT 1 FROM live_events
+        WHERE item_id = {row}.item_id AND shopper = {row}.shopper AND id != {row}.id
+    )
+    ON CONFLICT DO UPDATE SET shoppers = shoppers + excluded.shoppers, revision = excluded.revision;
+    """
+
+
 _CREATE_TABLES = f"""
 BEGIN IMMEDIATE;
 
 CREATE TABLE live_events (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,  -- a cursor, so never reused after an erasure
+    id INTEGER PRIMARY KEY AUTOINCREMENT,  -- the order of arrival
     event_id TEXT UNIQUE,
     user_key BLOB,
     session_id TEXT,
@@ -34,6 +48,7 @@ CREATE TABLE live_events (
     type TEXT NOT NULL,
     order_id TEXT,
     request_id TEXT,
+    shopper AS (coalesce(user_key, session_id)),
     CHECK (user_key IS NOT NULL OR session_id IS NOT NULL)
 );
 -- Each is in a history's order, so reading one costs the same however long it has grown.
@@ -41,14 +56,16 @@ CREATE INDEX live_by_user ON live_events (user_key, time_us) WHERE user_key IS N
 CREATE INDEX live_by_session ON live_events (session_id, time_us) WHERE session_id IS NOT NULL;
 CREATE INDEX live_unclaimed ON live_events (session_id, time_us) WHERE user_key IS NULL;
 CREATE INDEX live_attributed ON live_events (id, request_id, type) WHERE request_id IS NOT NULL;
+CREATE INDEX live_by_item ON live_events (item_id, shopper);
 
-CREATE TABLE item_counts (item_id TEXT PRIMARY KEY, events INTEGER NOT NULL) WITHOUT ROWID;
-CREATE TRIGGER count_event AFTER INSERT ON live_events BEGIN
-    INSERT INTO item_counts VALUES (new.item_id, 1) ON CONFLICT DO UPDATE SET events = events + 1;
-END;
-CREATE TRIGGER uncount_event AFTER DELETE ON live_events BEGIN
-    UPDATE item_counts SET events = events - 1 WHERE item_id = old.item_id;
-    DELETE FROM item_counts WHERE item_id = old.item_id AND events = 0;
+CREATE TABLE item_counts (
+    item_id TEXT PRIMARY KEY, shoppers INTEGER NOT NULL, revision INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX counts_by_revision ON item_counts (revision);
+CREATE TRIGGER count_event AFTER INSERT ON live_events BEGIN {_count_if_alone("new", 1)} END;
+CREATE TRIGGER uncount_event AFTER DELETE ON live_events BEGIN {_count_if_alone("old", -1)} END;
+CREATE TRIGGER count_login AFTER UPDATE OF user_key ON live_events BEGIN
+    {_count_if_alone("old", -1)} {_count_if_alone("new", 1)}
 END;
 
 CREATE TABLE users (user_key BLOB NOT NULL UNIQUE, user_id BLOB NOT NULL);

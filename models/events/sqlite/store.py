@@ -8,7 +8,7 @@ from typing import Any
 from gputide.models.events.base import EventStore, Tail
 from gputide.models.events.event import Event, EventType, Seen
 from gputide.models.events.item import Item, ItemChange
-from gputide.models.events.shopper import fingerprint, shoppers_of
+from gputide.models.events.shopper import fingerprint, session_shopper, shoppers_of
 from gputide.models.events.sqlite.catalogue import change_items, items_since
 from gputide.models.events.sqlite.database import Database
 from gputide.models.events.sqlite.tails import import_count, read_tails, stage_tails
@@ -43,9 +43,7 @@ _NEWEST_OF_SESSION = """
     ORDER BY time_us DESC, id DESC LIMIT ?3
 """
 
-# Each is one statement, so that the cursor and the counts are of the same instant.
-_ALL_COUNTS = "SELECT item_id, events, (SELECT max(id) FROM live_events) FROM item_counts"
-_COUNTS_AFTER = "SELECT item_id, count(*), max(id) FROM live_events WHERE id > ? GROUP BY item_id"
+_COUNTS_AFTER = "SELECT item_id, shoppers, revision FROM item_counts WHERE revision > ?"
 
 
 class SqliteStore(EventStore):
@@ -67,9 +65,8 @@ class SqliteStore(EventStore):
         return items_since(self._database, revision)
 
     def live_item_counts(self, after: int) -> tuple[int, dict[str, int]]:
-        read = self._database.read
-        rows = read(_COUNTS_AFTER, (after,)) if after else read(_ALL_COUNTS)
-        cursor = max((newest_id for _, _, newest_id in rows), default=after)
+        rows = self._database.read(_COUNTS_AFTER, (after,))
+        cursor = max((revision for _, _, revision in rows), default=after)
         return cursor, {item_id: count for item_id, count, _ in rows}
 
     def attributed_events(self) -> Iterator[tuple[str, EventType]]:
@@ -109,6 +106,14 @@ class SqliteStore(EventStore):
             )
             sql.execute("DELETE FROM live_events WHERE user_key = ?", (user_key,))
             blank_user(sql, user_key)
+        self._database.purge_deleted()
+
+    def forget_session(self, session_id: str) -> None:
+        shopper_key = fingerprint(session_shopper(session_id))
+        with self._database.transaction() as sql:
+            sql.execute("DELETE FROM tails WHERE shopper_key = ?", (shopper_key,))
+            sql.execute("DELETE FROM logins WHERE session_id = ?", (session_id,))
+            sql.execute("DELETE FROM live_events WHERE session_id = ?", (session_id,))
         self._database.purge_deleted()
 
     def _tails_and_live_events(
