@@ -36,7 +36,7 @@ if (globalThis.process?.argv[1]?.endsWith("product_page.mjs")) {
   const related = await gputide.related(itemId);
   console.log(["Goes with this:", ...ids(related)].join("\n  "));
 
-  await gputide.viewed(ids(related)[0], related);
+  if (related.items.length) await gputide.viewed(ids(related)[0], related);
   const searchResults = ids(related).sort();
   console.log(["Search results, best first:", ...ids(await gputide.rank(searchResults))].join("\n  "));
 }

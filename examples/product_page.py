@@ -30,6 +30,8 @@ def product_page(gputide: httpx.Client, item_id: str, user_id: str) -> None:
     )
     print("For you:", *(item["item_id"] for item in for_you["items"]), sep="\n  ")
 
+    if not goes_with:
+        return
     # The shopper buys the last one in stock. The request_id gives that list the credit.
     bought = goes_with[0]
     report(item_id=bought, type="purchase", request_id=related["request_id"])

@@ -119,11 +119,11 @@ class Engine:
         if needs_history and (request.user_id or request.session_id):
             limit = TAIL_LENGTH if request.exclude_seen else self.model.history_length
             stored = await self._store.history(request.user_id, request.session_id, limit)
-        seen = [*(stored or ()), *map(Seen, request.recent_items)]
-        excluded: set[str] = set(request.exclude)
+        seen = [*(stored or ()), *map(Seen, request.recent_items or ())]
+        excluded: set[str] = set(request.exclude or ())
         if request.exclude_seen:
             excluded.update(event.item_id for event in seen)
-        categories = frozenset(request.categories)
+        categories = frozenset(request.categories or ())
         return _Draft(request, self.stock.shelf, seen, excluded, categories, stored is None)
 
     async def _score(
@@ -138,8 +138,8 @@ class Engine:
         excluded = model.encode(list(draft.excluded))
         query = Query(model.version, history, k, excluded, selection.allowed)
         scored = await self.scorers.score(query)
-        draft.degraded = scored is None
         if scored is None:
+            draft.degraded = True
             return None
         ranking, draft.source = scored
         return [(model.item_ids[index], score) for index, score in ranking]

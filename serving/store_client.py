@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
@@ -12,23 +12,26 @@ from gputide.models.errors import StoreUnavailableError
 from gputide.models.events.base import EventStore
 from gputide.models.events.event import Event, Seen
 from gputide.models.events.item import Item, ItemChange
+from gputide.models.events.loss import loss_notice
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
 _REMOTE_READERS = 4
+_RESTORE_AGAIN_S = 5
 
 
 class Cursor(NamedTuple):
     items: int = 0
-    events: int = 0
+    counts: int = 0
+    lost_at: float | None = None
 
 
 class Changes(NamedTuple):
     cursor: Cursor
     items: list[Item]
-    event_counts: dict[str, int]
+    shoppers: dict[str, int]
 
 
 class StoreClient:
@@ -37,20 +40,32 @@ class StoreClient:
         self._readers = _Workers(open_store, _REMOTE_READERS, "history")
         # Apart, so that a long erasure holds up no event, and no write holds up the catalogue.
         self._writer = _Workers(open_store, 1, "events")
-        self._eraser = _Workers(open_store, 1, "erasure")
+        self._archivist = _Workers(open_store, 1, "archive")
         self._follower = _Workers(open_store, 1, "catalogue")
-        # Only `changes`, which is polled, turns it true again.
-        self.is_up = True
+        # Only `changes`, which is polled, clears it.
+        self._outage: str | None = None
+        self._lost_at: float | None = None
+        self._restoring: asyncio.Task[None] | None = None
+        self._restore_failure: str | None = None
+
+    @property
+    def is_up(self) -> bool:
+        return self._outage is None
+
+    @property
+    def problem(self) -> str | None:
+        """Why the store is down, or what it has lately lost. It holds no password."""
+        return self._outage or self._restore_failure or loss_notice(self._lost_at)
 
     async def history(
         self, user_id: str | None, session_id: str | None, limit: int
     ) -> list[Seen] | None:
-        """None while the store is down."""
+        """None while the store is down, or lacks the imported histories."""
 
         def read(store: EventStore) -> list[Seen]:
             return store.history(user_id and str(user_id), session_id and str(session_id), limit)
 
-        if not self.is_up:
+        if self._outage or self._restoring or self._restore_failure:
             return None
         try:
             # A local read takes less time than handing it to a thread.
@@ -59,22 +74,37 @@ class StoreClient:
             self._note_failure(error)
             return None
 
-    async def changes(self, since: Cursor) -> Changes | None:
-        """None while the store is down."""
+    async def changes(self, since: Cursor, catalogue: Collection[Item]) -> Changes | None:
+        """None while the store is down. If it has lost its data, it is given `catalogue` back."""
 
-        def read(store: EventStore) -> Changes:
-            revision, items = store.items_since(since.items)
-            position, counts = store.live_item_counts(since.events)
-            return Changes(Cursor(revision, position), items, counts)
+        def read(store: EventStore) -> tuple[Changes, bool]:
+            cursor = since
+            if (lost_at := store.lost_at()) != since.lost_at:
+                cursor = Cursor()
+                store.restore_items(catalogue)
+            revision, items = store.items_since(cursor.items)
+            if items and store.lost_at() != lost_at:  # Emptied just now: these may lack fields.
+                return read(store)
+            position, shoppers = store.live_item_counts(cursor.counts)
+            changes = Changes(Cursor(revision, position, lost_at), items, shoppers)
+            return changes, store.lacks_imports()
 
         try:
-            changes = await self._follower.run(read)
+            changes, lacks_imports = await self._follower.run(read)
         except StoreUnavailableError as error:
             self._note_failure(error)
             return None
-        if not self.is_up:
+        if self._outage:
             log.info("the store answers again")
-            self.is_up = True
+            self._outage = None
+        if self._lost_at != changes.cursor.lost_at:
+            self._lost_at = changes.cursor.lost_at
+            if notice := loss_notice(self._lost_at):
+                log.error(notice)
+        if not lacks_imports:
+            self._restore_failure = None
+        elif not self._restoring:
+            self._restoring = asyncio.create_task(self._restore_imports())
         return changes
 
     async def append(self, events: Sequence[Event]) -> list[Event]:
@@ -84,12 +114,26 @@ class StoreClient:
         await self._writer.run(lambda store: store.update_items(changes))
 
     async def erase(self, user_id: str) -> None:
-        await self._eraser.run(lambda store: store.erase(user_id))
+        await self._archivist.run(lambda store: store.erase(user_id))
+
+    async def erase_session(self, session_id: str) -> None:
+        await self._archivist.run(lambda store: store.erase_session(session_id))
+
+    async def _restore_imports(self) -> None:
+        try:
+            await self._archivist.run(lambda store: store.restore_imports())
+            log.info("the imported histories are restored")
+        except StoreUnavailableError as error:
+            self._restore_failure = f"the imported histories are lost until this is mended: {error}"
+            log.error(self._restore_failure)
+            await asyncio.sleep(_RESTORE_AGAIN_S)
+        finally:
+            self._restoring = None
 
     def _note_failure(self, error: StoreUnavailableError) -> None:
-        if self.is_up:
+        if self._outage is None:
             log.error("answering without stored histories: %s", error)
-            self.is_up = False
+        self._outage = str(error)
 
 
 class _Workers:
@@ -99,7 +143,7 @@ class _Workers:
         self._open_store = open_store
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix=name)
         self._own = threading.local()
-        self._failed_at = 0.0
+        self._failed_at, self._failure = 0.0, ""
 
     async def run(self, work: Callable[[EventStore], Result]) -> Result:
         loop = asyncio.get_running_loop()
@@ -108,11 +152,11 @@ class _Workers:
     def _do(self, work: Callable[[EventStore], Result], queued_at: float) -> Result:
         # Or each caller in the queue would sit out the time-outs of all those before it.
         if queued_at < self._failed_at:
-            raise StoreUnavailableError("The store failed while this request waited for it.")
+            raise StoreUnavailableError(self._failure)
         try:
             if not hasattr(self._own, "store"):
                 self._own.store = self._open_store()
             return work(self._own.store)
-        except StoreUnavailableError:
-            self._failed_at = time.monotonic()
+        except StoreUnavailableError as error:
+            self._failure, self._failed_at = str(error), time.monotonic()
             raise

@@ -26,7 +26,8 @@ class Keys:
     ) -> None:
         # Looked up by digest, so that timing says nothing of a key. A key in both files is public.
         self._callers = {_digest(key.encode()): Caller.SERVER for key in server}
-        self._without_a_key = Caller.ANYONE if self._callers else Caller.SERVER
+        self.are_needed = bool(self._callers)
+        self._without_a_key = Caller.ANYONE if self.are_needed else Caller.SERVER
         self._callers |= {_digest(key.encode()): Caller.BROWSER for key in browser}
         self._callers[_digest(controller.encode())] = Caller.CONTROLLER
 
@@ -66,14 +67,17 @@ def _read_keys(path: Path | None, setting: str) -> list[str]:
         raise KeyFileError(f"cannot read {setting}, {path}: {error.strerror}") from None
     wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
     lines = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace").splitlines()
-    keys = [key for key in map(str.strip, lines) if key and not key.startswith("#")]
-    if not keys or not all(map(_is_usable, keys)):
+    keys = {n: key for n, line in enumerate(lines, 1) if (key := line.strip()) and key[0] != "#"}
+    unusable = next((n for n, key in keys.items() if not _is_usable(key)), None)
+    if unusable or not keys:
+        fault = f"line {unusable} is not a key" if unusable else "it holds no key"
         raise KeyFileError(
-            f"{setting}, {path}, must hold one key a line, each of {_SHORTEST_KEY} or more ASCII "
-            "characters without spaces; `openssl rand -hex 24` makes one"
+            f"{setting}, {path}: {fault}. Write one key a line, each of {_SHORTEST_KEY} or more "
+            "ASCII characters without spaces, quotes or commas; `openssl rand -hex 24` makes one"
         )
-    return keys
+    return list(keys.values())
 
 
 def _is_usable(key: str) -> bool:
-    return len(key) >= _SHORTEST_KEY and key.isascii() and key.isprintable() and " " not in key
+    is_plain = key.isascii() and key.isprintable() and set(key).isdisjoint(" \"'`,")
+    return is_plain and len(key) >= _SHORTEST_KEY

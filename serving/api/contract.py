@@ -8,7 +8,8 @@ from gputide.serving.api import schemas
 from gputide.serving.api.access import Caller
 
 USERS_PREFIX = "/v1/users/"
-USER_PATH = USERS_PREFIX + "{id}"
+SESSIONS_PREFIX = "/v1/sessions/"
+PATH_ID = "{id}"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Operation:
     body: type[Struct] | None = None
     reply: type[Struct] | None = None
     may_be_unavailable: bool = False
+    writes: bool = False
 
 
 OPERATIONS = (
@@ -68,7 +70,8 @@ OPERATIONS = (
         Caller.BROWSER,
         "Store views, carts and purchases: all or none, and durably",
         schemas.EventsRequest,
-        schemas.Accepted,
+        schemas.EventsAccepted,
+        writes=True,
         may_be_unavailable=True,
     ),
     Operation(
@@ -79,15 +82,27 @@ OPERATIONS = (
         "Add items to the catalogue, or change some of their fields",
         schemas.ItemsRequest,
         schemas.Accepted,
+        writes=True,
         may_be_unavailable=True,
     ),
     Operation(
         "erase_user",
         "DELETE",
-        USER_PATH,
+        USERS_PREFIX + PATH_ID,
         Caller.SERVER,
         "Erase a shopper, from the stored training data too",
         reply=schemas.Erased,
+        writes=True,
+        may_be_unavailable=True,
+    ),
+    Operation(
+        "erase_session",
+        "DELETE",
+        SESSIONS_PREFIX + PATH_ID,
+        Caller.SERVER,
+        "Erase a session, from the stored training data too",
+        reply=schemas.Erased,
+        writes=True,
         may_be_unavailable=True,
     ),
     Operation("health", "GET", "/healthz", Caller.ANYONE, "Is it alive?", reply=schemas.Health),

@@ -23,9 +23,7 @@ class Cors:
 
     def preflight(self, origin: bytes, methods: Iterable[str]) -> Reply:
         if not self._allows(origin):
-            page = origin[:100].decode(errors="replace")
-            message = f"Pages from {page} may not call this gateway; add it to api.cors_origins"
-            raise ApiError(403, "origin_not_allowed", message)
+            raise _refusal(origin)
         headers = (
             (b"access-control-allow-methods", ", ".join(methods).encode()),
             (
@@ -36,5 +34,18 @@ class Cors:
         )
         return Reply(b"", headers=headers)
 
+    def check_write(self, origin: bytes, host: bytes, *, has_keys: bool) -> None:
+        """A browser sends a plain POST without a preflight, from whatever page it shows."""
+        if not origin or self._allows(origin) or (has_keys and not self._origins):
+            return
+        if origin.partition(b"://")[2] != host.lower():
+            raise _refusal(origin)
+
     def _allows(self, origin: bytes) -> bool:
         return bool(origin) and (origin in self._origins or b"*" in self._origins)
+
+
+def _refusal(origin: bytes) -> ApiError:
+    page = origin[:100].decode(errors="replace")
+    message = f"Pages from {page} may not call this gateway; add it to api.cors_origins"
+    return ApiError(403, "origin_not_allowed", message)

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from gputide.models.errors import StoreUnavailableError
 from gputide.serving.api.access import Caller, Keys
 from gputide.serving.api.asgi import Reply, Request, error_reply
-from gputide.serving.api.contract import OPERATIONS, USER_PATH, USERS_PREFIX
+from gputide.serving.api.contract import OPERATIONS, PATH_ID, SESSIONS_PREFIX, USERS_PREFIX
 from gputide.serving.api.cors import Cors
 from gputide.serving.api.handlers import Handlers
 from gputide.serving.control import ROUTES_PATH
@@ -20,10 +20,13 @@ from gputide.serving.meter import Meter
 
 log = logging.getLogger(__name__)
 
+_FAILED = "The gateway failed; see logs/gateway-HOST.log in the site's state folder"
+
 
 class _Endpoint(NamedTuple):
     caller: Caller
     handle: Callable[[Request], Awaitable[Reply]]
+    writes: bool = False
 
 
 class Gateway:
@@ -34,15 +37,16 @@ class Gateway:
         self._routes: dict[str, dict[str, _Endpoint]] = defaultdict(dict)
         self._routes[ROUTES_PATH]["PUT"] = _Endpoint(Caller.CONTROLLER, handlers.set_routes)
         for operation in OPERATIONS:
-            endpoint = _Endpoint(operation.caller, getattr(handlers, operation.name))
+            endpoint = _Endpoint(
+                operation.caller, getattr(handlers, operation.name), operation.writes
+            )
             self._routes[operation.path][operation.method] = endpoint
             if operation.caller is Caller.ANYONE:  # Balancers check health with HEAD.
                 self._routes[operation.path]["HEAD"] = endpoint
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive, time.monotonic())
-        # From here on, no shopper's id is in the path, which is logged and counted.
-        path = USER_PATH if scope["raw_path"].startswith(USERS_PREFIX.encode()) else scope["path"]
+        path = _path_without_id(scope)
         try:
             reply = await self._route(path, request)
         except ApiError as error:
@@ -53,7 +57,7 @@ class Gateway:
             reply = error_reply(ApiError(503, "store_unavailable", message, {"retry-after": "1"}))
         except Exception:
             log.exception("a request to %s failed", path)
-            reply = error_reply(ApiError(500, "internal", "The gateway failed; see its log"))
+            reply = error_reply(ApiError(500, "internal", _FAILED))
         reply.headers += self._cors.headers(request.header("origin"))
         await reply.send(send)
         self._meter.replied(path if path in self._routes else "other", reply.status)
@@ -65,10 +69,25 @@ class Gateway:
         method = request.scope["method"]
         if endpoint := endpoints.get(method):
             self._keys.check(request.header("authorization"), endpoint.caller)
+            if endpoint.writes:
+                origin, host = request.header("origin"), request.header("host")
+                self._cors.check_write(origin, host, has_keys=self._keys.are_needed)
+            if request.scope["query_string"] and method not in ("GET", "HEAD"):
+                message = f"{method} {path} takes no query string; fields go in the JSON body"
+                raise ApiError(400, "invalid_request", message)
             return await endpoint.handle(request)
         if method == "OPTIONS" and (origin := request.header("origin")):
-            # Without keys, this is all that keeps a page from changing the catalogue or erasing.
+            # Without keys, only this keeps a listed page from changing the catalogue or erasing.
             for_pages = (name for name, e in endpoints.items() if e.caller <= Caller.BROWSER)
             return self._cors.preflight(origin, for_pages)
         allowed = ", ".join(endpoints)
         raise ApiError(405, "method_not_allowed", f"{path} takes {allowed}", {"allow": allowed})
+
+
+def _path_without_id(scope: Scope) -> str:
+    """Paths are logged and counted, which a shopper's id must not be."""
+    path: str = scope["path"]
+    for prefix in (USERS_PREFIX, SESSIONS_PREFIX):
+        if path.startswith(prefix) and scope["raw_path"].startswith(prefix.encode()):
+            return prefix + PATH_ID
+    return path

@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from gputide.serving.api import schemas
 from gputide.serving.api.asgi import Reply, Request, json_reply
-from gputide.serving.api.contract import USERS_PREFIX
+from gputide.serving.api.contract import SESSIONS_PREFIX, USERS_PREFIX
 from gputide.serving.api.reading import Reader, read_path_id, read_recommend_query
 from gputide.serving.api.to_store import to_events, to_item_changes
 from gputide.serving.control import PROBE, TEST_HEADER, GatewayState, Route
@@ -49,7 +49,9 @@ class Handlers:
 
     async def recommend_by_query(self, request: Request) -> Reply:
         asked = read_recommend_query(request.scope["query_string"])
-        return await self._metered(request, asked, self._engine.recommend(asked))
+        reply = await self._metered(request, asked, self._engine.recommend(asked))
+        reply.headers += ((b"cache-control", b"no-store"),)
+        return reply
 
     async def related(self, request: Request) -> Reply:
         asked = _read_related(await request.body())
@@ -61,9 +63,11 @@ class Handlers:
 
     async def add_events(self, request: Request) -> Reply:
         events = to_events(_read_events(await request.body()), datetime.now(UTC))
-        if not _is_test(request):
-            self._meter.stored(await self._store.append(events))
-        return json_reply(schemas.Accepted(len(events)))
+        if _is_test(request):
+            return json_reply(schemas.EventsAccepted(len(events), duplicates=0))
+        new = await self._store.append(events)
+        self._meter.stored(new)
+        return json_reply(schemas.EventsAccepted(len(events), duplicates=len(events) - len(new)))
 
     async def update_items(self, request: Request) -> Reply:
         changes = to_item_changes(_read_items(await request.body()))
@@ -73,6 +77,13 @@ class Handlers:
 
     async def erase_user(self, request: Request) -> Reply:
         await self._store.erase(read_path_id(request.scope["raw_path"][len(USERS_PREFIX) :]))
+        await self._engine.stock.refresh()
+        return json_reply(schemas.Erased())
+
+    async def erase_session(self, request: Request) -> Reply:
+        session_id = read_path_id(request.scope["raw_path"][len(SESSIONS_PREFIX) :])
+        await self._store.erase_session(session_id)
+        await self._engine.stock.refresh()
         return json_reply(schemas.Erased())
 
     async def health(self, _: Request) -> Reply:
@@ -123,4 +134,4 @@ class Handlers:
 
 
 def _is_test(request: Request) -> bool:
-    return request.header(TEST_HEADER) not in (b"", b"0")
+    return request.header(TEST_HEADER).lower() in (b"1", b"true", PROBE.encode())

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from gputide.serving.api.access import Caller
-from gputide.serving.api.contract import OPERATIONS, USER_PATH, Operation
+from gputide.serving.api.contract import OPERATIONS, PATH_ID, Operation
 from gputide.serving.api.schemas import MAX_BODY_BYTES, ErrorReply, Id
 
 Json = dict[str, Any]
@@ -39,24 +39,25 @@ def openapi_document(*, needs_keys: bool) -> Json:
 def _describe(operation: Operation, schemas: Json) -> Json:
     described: Json = {"operationId": operation.name, "summary": operation.summary}
     errors = {}
-    if operation.path == USER_PATH:
+    if operation.path.endswith(PATH_ID):
         described["parameters"] = [
             {"name": "id", "in": "path", "required": True, "schema": _text_schema(Id)}
         ]
     elif operation.body and operation.method == "GET":
         fields = schemas[operation.body.__name__]["properties"]
         described["parameters"] = [
-            {"name": name, "in": "query", "schema": schema} for name, schema in fields.items()
+            {"name": name, "in": "query", "schema": _in_query(schema)}
+            for name, schema in fields.items()
         ]
     elif operation.body:
         described["requestBody"] = {"required": True, **_content(operation.body)}
         errors["413"] = f"The body has more than {MAX_BODY_BYTES:,} bytes"
-    if operation.body or operation.path == USER_PATH:
+    if operation.body or operation.path.endswith(PATH_ID):
         errors["400"] = "The request is not valid; the message says why"
     if operation.caller > Caller.ANYONE:
         errors["401"] = "The site has keys, and none of them was sent"
-    if operation.caller > Caller.BROWSER:
-        errors["403"] = "A browser key was sent"
+    if operation.writes or operation.caller > Caller.BROWSER:
+        errors["403"] = "This key, or a page of this origin, may not do this"
     if operation.may_be_unavailable:
         errors["503"] = "Not now; try again"
     described["responses"] = {
@@ -64,6 +65,12 @@ def _describe(operation: Operation, schemas: Json) -> Json:
         **{code: {"description": errors[code], **_content(ErrorReply)} for code in sorted(errors)},
     }
     return described
+
+
+def _in_query(schema: Json) -> Json:
+    """A query has no null, and a name that may be repeated must be a plain array."""
+    choices: list[Json] = [c for c in schema.get("anyOf", [schema]) if c.get("type") != "null"]
+    return next((choice for choice in choices if choice.get("type") == "array"), choices[0])
 
 
 def _content(kind: type) -> Json:
@@ -76,4 +83,4 @@ def _id_schema(kind: type[Id]) -> Json:
 
 
 def _text_schema(kind: type[Id]) -> Json:
-    return {"type": "string", "minLength": 1, "maxLength": kind.max_length}
+    return {"type": "string", "minLength": kind.min_length, "maxLength": kind.max_length}

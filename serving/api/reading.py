@@ -20,7 +20,12 @@ _ELEMENTS: dict[str, type[msgspec.Struct]] = {"$.events[": ShopEvent, "$.items["
 def _list_fields(kind: type[msgspec.Struct]) -> frozenset[str]:
     described = inspect.type_info(kind)
     assert isinstance(described, inspect.StructType)
-    return frozenset(f.name for f in described.fields if isinstance(f.type, inspect.ListType))
+    return frozenset(
+        field.name
+        for field in described.fields
+        if isinstance(field.type, inspect.UnionType)
+        and any(isinstance(choice, inspect.ListType) for choice in field.type.types)
+    )
 
 
 _QUERY_LISTS = _list_fields(RecommendRequest)
@@ -69,7 +74,7 @@ def _read_id(kind: type[Id], value: Any) -> Id:
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise TypeError("Expected an id, as a string or a number")
     text = kind(value)
-    if not 1 <= len(text) <= kind.max_length:
+    if not kind.min_length <= len(text) <= kind.max_length:
         raise ValueError(f"Expected 1 to {kind.max_length} characters, got {len(text)}")
     return text
 
@@ -81,6 +86,10 @@ def _invalid(error: msgspec.ValidationError, kind: type[msgspec.Struct]) -> ApiE
         known = owner.__struct_fields__
         nearest = difflib.get_close_matches(unknown[1], known, 1)
         message += f"; did you mean `{nearest[0]}`?" if nearest else f"; use {', '.join(known)}"
-    elif "enum value" in message:
+    elif "enum value" in message and message.endswith(".type`"):
         message += "; use view, cart or purchase"
+    elif "enum value" in message:  # The other enum is the empty text that stands for no list.
+        message = f"Expected `array`, got `str` - at {str(error).rpartition(' - at ')[2]}"
+    else:
+        message = message.replace("`str | array | null`", "`array`")
     return ApiError(400, "invalid_request", message)

@@ -20,17 +20,25 @@ class Id(str):
     """The shop's own text. A JSON number is taken as it was written."""
 
     __slots__ = ()
+    min_length = 1
     max_length = MAX_ID_LENGTH
 
 
-class Placement(Id):
+class OptionalId(Id):
+    """An id. An empty one is taken as absent."""
+
+    __slots__ = ()
+    min_length = 0
+
+
+class Placement(OptionalId):
     """Where on the shop's pages a list is shown."""
 
     __slots__ = ()
     max_length = 64
 
 
-class RequestId(Id):
+class RequestId(OptionalId):
     """From an earlier reply. It carries that request's placement, and so may be long."""
 
     __slots__ = ()
@@ -39,18 +47,25 @@ class RequestId(Id):
 
 Ids = Annotated[list[Id], Meta(max_length=MAX_LIST)]
 Categories = Annotated[list[Id], Meta(max_length=MAX_CATEGORIES)]
+# What a shop's templates send for a guest.
+Blank = Literal[""] | None
 
 
 class ListRequest(Struct, forbid_unknown_fields=True, kw_only=True):
     k: Annotated[int, Meta(ge=1, le=MAX_K)] = 10
     offset: Annotated[int, Meta(ge=0, le=MAX_OFFSET)] = 0
-    exclude: Ids = []
-    categories: Categories = []
+    exclude: Ids | Blank = None
+    categories: Categories | Blank = None
     placement: Placement | None = None
-    user_id: Id | None = None
-    session_id: Id | None = None
-    recent_items: Ids = []
+    user_id: OptionalId | None = None
+    session_id: OptionalId | None = None
+    recent_items: Ids | Blank = None
     exclude_seen: bool = False
+
+    def __post_init__(self) -> None:
+        self.placement = self.placement or None
+        self.user_id = self.user_id or None
+        self.session_id = self.session_id or None
 
 
 class RecommendRequest(ListRequest):
@@ -60,11 +75,12 @@ class RecommendRequest(ListRequest):
 class RelatedRequest(ListRequest):
     """Needs `item_id` or `item_ids`. The shopper matters only to `exclude_seen`."""
 
-    item_id: Id | None = None
-    item_ids: Ids | None = None
+    item_id: OptionalId | None = None
+    item_ids: Ids | Blank = None
 
     def __post_init__(self) -> None:
-        if self.item_id is None and self.item_ids is None:
+        super().__post_init__()
+        if not self.item_id and not isinstance(self.item_ids, list):
             raise ValueError("Expected an `item_id`, or `item_ids` for a cart")
 
     @property
@@ -96,16 +112,16 @@ class ShopEvent(Struct, forbid_unknown_fields=True):
     """Needs a `user_id`, a `session_id`, or both for a login."""
 
     item_id: Id
-    user_id: Id | None = None
-    session_id: Id | None = None
+    user_id: OptionalId | None = None
+    session_id: OptionalId | None = None
     type: EventType = "view"
     timestamp: str | float | None = None
-    event_id: Id | None = None
-    order_id: Id | None = None
+    event_id: OptionalId | None = None
+    order_id: OptionalId | None = None
     request_id: RequestId | None = None
 
     def __post_init__(self) -> None:
-        if self.user_id is None and self.session_id is None:
+        if not self.user_id and not self.session_id:
             raise ValueError("An event needs a `user_id`, a `session_id` or both")
 
 
@@ -129,6 +145,13 @@ class ItemsRequest(Struct, forbid_unknown_fields=True):
 
 class Accepted(Struct):
     accepted: int
+
+
+class EventsAccepted(Struct):
+    """All that were sent, and how many of them had an `event_id` that was stored before."""
+
+    accepted: int
+    duplicates: int
 
 
 class Erased(Struct):

@@ -1,5 +1,6 @@
 """Turns the API's events and item updates into what the store keeps."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
@@ -15,6 +16,9 @@ _MICROSECOND = timedelta(microseconds=1)
 _CLOCK_ERROR = timedelta(days=1)
 # As seconds, this would be the year 5138; as milliseconds, it is 1973.
 _SURELY_MILLISECONDS = 1e11
+_SURELY_MICROSECONDS = _SURELY_MILLISECONDS * 1000
+_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
+_YYYYMMDD = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
 
 
 def to_events(request: EventsRequest, now: datetime) -> list[Event]:
@@ -23,8 +27,8 @@ def to_events(request: EventsRequest, now: datetime) -> list[Event]:
         # Events with one time count as one order, which only a run of purchases is.
         if events and not events[-1].type == event.type == "purchase":
             now += _MICROSECOND
-        fields = _plain(event)
-        moment = _read_time(fields.pop("timestamp"), now, f"$.events[{position}].timestamp")
+        fields = {name: value for name, value in _plain(event).items() if value != ""}
+        moment = _read_time(fields.pop("timestamp", None), now, f"$.events[{position}].timestamp")
         events.append(Event(time_us=(moment - _EPOCH) // _MICROSECOND, **fields))
     return events
 
@@ -47,17 +51,30 @@ def _read_time(value: str | float | None, now: datetime, path: str) -> datetime:
     if value is None:
         return now
     try:
-        if isinstance(value, str):
-            moment = datetime.fromisoformat(value)
-            moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-        else:
-            seconds = value / 1000 if value > _SURELY_MILLISECONDS else value
-            moment = _EPOCH + timedelta(seconds=seconds)
+        moment = _moment_of(value)
     except (ValueError, OverflowError):
-        rule = "Expected an ISO 8601 time, or a number of seconds or milliseconds since 1970"
+        rule = (
+            "Expected an ISO 8601 time such as 2024-12-25T10:30:00Z, or seconds, milliseconds or "
+            "microseconds since 1970"
+        )
     else:
         # Recency counts back from the newest event, so one from the future would spoil it.
         if _EPOCH <= moment <= now + _CLOCK_ERROR:
             return moment
         rule = "Expected a time between 1970 and now"
-    raise ApiError(400, "invalid_request", f"{rule}, got {value!r:.60} - at `{path}`")
+    shown = f"{value:.16g}" if isinstance(value, float) else repr(value)
+    raise ApiError(400, "invalid_request", f"{rule}, got {shown:.60} - at `{path}`")
+
+
+def _moment_of(value: str | float) -> datetime:
+    if isinstance(value, str) and (_YYYYMMDD.fullmatch(value) or not _NUMBER.fullmatch(value)):
+        moment = datetime.fromisoformat(value)
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    number = float(value)
+    if _YYYYMMDD.fullmatch(f"{number:.16g}"):
+        raise ValueError("a date, which as seconds would lie in 1970")
+    if number > _SURELY_MICROSECONDS:
+        return _EPOCH + timedelta(microseconds=number)
+    if number > _SURELY_MILLISECONDS:
+        return _EPOCH + timedelta(milliseconds=number)
+    return _EPOCH + timedelta(seconds=number)

@@ -14,9 +14,12 @@ _NEW_ITEM_PLACE = 4
 _NEW_ITEM_EVERY = 10
 
 
-def popular_list(shelf: Shelf, categories: frozenset[str]) -> Iterator[Entry]:
+def popular_list(
+    shelf: Shelf, categories: frozenset[str], also_in: frozenset[str] = frozenset()
+) -> Iterator[Entry]:
     """Scored by each item's share of the recent events."""
-    known, new = shelf.popular(shelf.select(categories)), shelf.new_items.popular(categories)
+    selection = shelf.select(categories, also_in) if also_in else shelf.select(categories)
+    known, new = shelf.popular(selection), shelf.new_items.popular(categories, also_in)
     for item_id, count in heapq.merge(known, new, key=lambda entry: -entry[1]):
         yield item_id, min(1.0, count / shelf.total_count)
 
@@ -30,9 +33,8 @@ def popular_near(shelf: Shelf, categories: frozenset[str], near: frozenset[str])
     if not near:
         yield from popular_list(shelf, categories)
         return
-    for item_id, share in popular_list(shelf, near):
-        if shelf.admits(item_id, categories):
-            yield item_id, 1 + share
+    for item_id, share in popular_list(shelf, near, also_in=categories):
+        yield item_id, 1 + share
     yield from (e for e in popular_list(shelf, categories) if not shelf.admits(e[0], near))
 
 

@@ -1,65 +1,110 @@
 """Items that the model has not been trained on, known from the catalogue or from live events."""
 
+import heapq
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from gputide.models.events.event import SYNTHETIC_ITEM
 from gputide.models.events.item import Item
 
-# Fewer events may be a typing error. They put no item on show that the catalogue does not list.
-_LEAST_EVENTS = 3
+# Fewer may be one broken page or one prank. They move no item up, and put no unlisted one on show.
+_LEAST_SHOPPERS = 5
+
+Categories = frozenset[str]
+Counted = tuple[str, int]
+
+_ANY: Categories = frozenset()
+
+
+def merge_counts(kept: dict[str, int], shoppers: Mapping[str, int]) -> None:
+    """Keeps only the counts that matter, so that stray ids take no memory."""
+    for item_id, count in shoppers.items():
+        if count >= _LEAST_SHOPPERS and not SYNTHETIC_ITEM.fullmatch(item_id):
+            kept[item_id] = count
+        else:
+            kept.pop(item_id, None)
 
 
 class NewItems:
+    """Filed so that a list reads only what it may show. The category None stands for all."""
+
     def __init__(self, trending_count: float) -> None:
-        self._trending_count = max(trending_count, _LEAST_EVENTS)
+        self._trending_count = trending_count
         self._listed: dict[str, Item] = {}
-        # Dictionaries as ordered sets, oldest first.
-        self._by_category: dict[str, dict[str, None]] = defaultdict(dict)
-        self._counts: Counter[str] = Counter()
-        self._busiest_first: list[tuple[str, int]] | None = None
+        # What is in stock, by its whole set of categories. Dictionaries serve as ordered sets.
+        self._groups: dict[Categories, dict[str, None]] = {}
+        self._groups_in: dict[str | None, dict[Categories, None]] = defaultdict(dict)
+        self._shoppers: dict[str, int] = {}
+        self._busiest_in: dict[str | None, list[Counted]] | None = None
 
     def update(self, item: Item) -> None:
         if SYNTHETIC_ITEM.fullmatch(item.item_id):
             return
-        for category in self._listed.get(item.item_id, item).categories:
-            if category not in item.categories:
-                self._by_category[category].pop(item.item_id, None)
-        for category in item.categories:
-            self._by_category[category][item.item_id] = None
-        self._listed[item.item_id] = item
+        before, self._listed[item.item_id] = self._listed.get(item.item_id), item
+        if before and (before.available, before.categories) == (item.available, item.categories):
+            return
+        if before and before.available:
+            self._unfile(before)
+        if item.available:
+            self._file(item)
+        if item.item_id in self._shoppers:
+            self._busiest_in = None
 
-    def count(self, events: Mapping[str, int]) -> None:
-        for item_id, count in events.items():
-            if not SYNTHETIC_ITEM.fullmatch(item_id):
-                self._counts[item_id] += count
-                self._busiest_first = None
+    def count(self, shoppers: Mapping[str, int]) -> None:
+        if any(n >= _LEAST_SHOPPERS or item in self._shoppers for item, n in shoppers.items()):
+            merge_counts(self._shoppers, shoppers)
+            self._busiest_in = None
 
-    def admits(self, item_id: str, categories: frozenset[str]) -> bool:
+    def admits(self, item_id: str, categories: Categories) -> bool:
         if item := self._listed.get(item_id):
             return item.passes(categories)
-        return not categories and self._counts[item_id] >= _LEAST_EVENTS
+        return not categories and item_id in self._shoppers
 
-    def popular(self, categories: frozenset[str]) -> Iterator[tuple[str, float]]:
-        """All that pass the filter, each with its count of events, highest first."""
-        yield from (entry for entry in self._counted() if self.admits(entry[0], categories))
-        groups = [self._by_category.get(category, {}) for category in sorted(categories)]
-        met: set[str] = set()
-        for item_id in itertools.chain.from_iterable(groups or [self._listed]):
-            if item_id not in self._counts and item_id not in met:
-                met.add(item_id)
-                if self._listed[item_id].available:
-                    yield item_id, 0
+    def popular(self, categories: Categories, also_in: Categories = _ANY) -> Iterator[Counted]:
+        """All that pass both filters, each with its count of shoppers, highest first."""
+        yield from (entry for entry in self._busiest(categories) if self.admits(entry[0], also_in))
+        met: set[Categories] = set()
+        for category in _keys(categories):
+            for group in self._groups_in.get(category, ()):
+                if group not in met and not (also_in and also_in.isdisjoint(group)):
+                    met.add(group)
+                    yield from ((i, 0) for i in self._groups[group] if i not in self._shoppers)
 
-    def trending(self, categories: frozenset[str]) -> Iterator[str]:
-        for item_id, count in self._counted():
+    def trending(self, categories: Categories) -> Iterator[str]:
+        for item_id, count in self._busiest(categories):
             if count < self._trending_count:
                 return
-            if self.admits(item_id, categories):
-                yield item_id
+            yield item_id
 
-    def _counted(self) -> list[tuple[str, int]]:
-        if self._busiest_first is None:
-            self._busiest_first = sorted(self._counts.items(), key=lambda e: (-e[1], e[0]))
-        return self._busiest_first
+    def _file(self, item: Item) -> None:
+        group = frozenset(item.categories)
+        self._groups.setdefault(group, {})[item.item_id] = None
+        for category in (None, *group):
+            self._groups_in[category][group] = None
+
+    def _unfile(self, item: Item) -> None:
+        group = frozenset(item.categories)
+        del self._groups[group][item.item_id]
+        if not self._groups[group]:
+            del self._groups[group]
+            for category in (None, *group):
+                del self._groups_in[category][group]
+
+    def _busiest(self, categories: Categories) -> Iterator[Counted]:
+        if self._busiest_in is None:
+            self._busiest_in = defaultdict(list)
+            for entry in sorted(self._shoppers.items(), key=_busiest_first):
+                item = self._listed.get(entry[0]) or Item(entry[0])
+                for category in (None, *item.categories) if item.available else ():
+                    self._busiest_in[category].append(entry)
+        lists = [self._busiest_in.get(category, ()) for category in _keys(categories)]
+        return (entry for entry, _ in itertools.groupby(heapq.merge(*lists, key=_busiest_first)))
+
+
+def _keys(categories: Categories) -> Iterable[str | None]:
+    return sorted(categories) if categories else [None]
+
+
+def _busiest_first(entry: Counted) -> tuple[int, str]:
+    return -entry[1], entry[0]

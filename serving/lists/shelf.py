@@ -49,7 +49,7 @@ class Shelf:
             elif (before.available, before.categories) != (item.available, item.categories):
                 self._refile(known[0], before, item)
 
-    def count_events(self, counts: Mapping[str, int]) -> None:
+    def count_shoppers(self, counts: Mapping[str, int]) -> None:
         self.new_items.count({item: n for item, n in counts.items() if not self.knows(item)})
 
     def knows(self, item_id: str) -> bool:
@@ -71,14 +71,15 @@ class Shelf:
         for index in selection.most_popular_first:
             yield self.model.item_ids[index], float(self._counts[index])
 
-    def _select(self, categories: frozenset[str]) -> Selection:
-        """What is in stock and in any of the categories; with none given, in stock."""
-        if not categories:
-            return self._selection(self._available)
-        mask = np.zeros_like(self._available)
-        for category in categories & self._by_category.keys():
-            mask[list(self._by_category[category])] = True
-        return self._selection(mask & self._available)
+    def _select(self, *filters: frozenset[str]) -> Selection:
+        """What is in stock and in a category of each filter. An empty filter passes all."""
+        mask = self._available
+        for categories in filter(None, filters):
+            passing = np.zeros_like(mask)
+            for category in categories & self._by_category.keys():
+                passing[list(self._by_category[category])] = True
+            mask = mask & passing
+        return self._selection(mask)
 
     def _selection(self, mask: Mask) -> Selection:
         order = self._most_popular_first

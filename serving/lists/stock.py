@@ -1,10 +1,10 @@
 """Keeps a gateway's shelf in step with the store, and moves it to each new model."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Sequence
 
 from gputide.models.events.item import Item
+from gputide.serving.lists.new_items import merge_counts
 from gputide.serving.lists.shelf import Shelf
 from gputide.serving.scoring import Model
 from gputide.serving.store_client import Cursor, StoreClient
@@ -20,24 +20,27 @@ class Stock:
         self._store = store
         self._cursor = Cursor()
         self._catalogue: dict[str, Item] = {}
-        self._event_counts: Counter[str] = Counter()
+        self._shoppers: dict[str, int] = {}
         self._changing = asyncio.Lock()
 
     async def switch_to(self, model: Model) -> None:
         shelf = await asyncio.to_thread(Shelf, model)
         async with self._changing:
             await _put_on(shelf, list(self._catalogue.values()))
-            shelf.count_events(self._event_counts)
+            shelf.count_shoppers(self._shoppers)
             self.shelf = shelf
             self._catalogue = shelf.catalogue
 
     async def refresh(self) -> None:
         """With the store down, the shelf stays as it was last seen."""
         async with self._changing:
-            if changes := await self._store.changes(self._cursor):
+            if changes := await self._store.changes(self._cursor, self._catalogue.values()):
                 await _put_on(self.shelf, changes.items)
-                self._event_counts.update(changes.event_counts)
-                self.shelf.count_events(changes.event_counts)
+                shoppers = changes.shoppers
+                if changes.cursor.lost_at != self._cursor.lost_at:
+                    shoppers = dict.fromkeys(self._shoppers, 0) | shoppers
+                merge_counts(self._shoppers, shoppers)
+                self.shelf.count_shoppers(shoppers)
                 self._cursor = changes.cursor
 
     async def follow(self, every_s: float = 0.2) -> None:

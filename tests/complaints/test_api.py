@@ -51,7 +51,7 @@ def test_replies_carry_the_shops_own_ids(gateway, source):
 def test_a_click_that_names_an_unknown_request_is_an_ordinary_click(gateway):
     for session, request_id in enumerate(["never-issued", 12, f"1{'0' * 20}.v1._"]):
         click = {"session_id": session, "item_id": "417", "request_id": request_id}
-        assert gateway.send(click) == {"accepted": 1}
+        assert gateway.send(click)["accepted"] == 1
         assert gateway.ask(session_id=session)["source"] == "cpu"
     assert gateway.metric("gputide_attributed_events_total") == 0
 
@@ -59,6 +59,6 @@ def test_a_click_that_names_an_unknown_request_is_an_ordinary_click(gateway):
 def test_items_that_lack_fields_break_neither_feedback_nor_filters(gateway):
     gateway.put({"item_id": "bare"}, {"item_id": "417", "price": None, "categories": ["tea"]})
     events = [{"user_id": "user-3", "item_id": item} for item in ("bare", "unlisted", "417")]
-    assert gateway.send(*events) == {"accepted": 3}
+    assert gateway.send(*events)["accepted"] == 3
     assert ids(gateway.ask(user_id="user-3", categories=["tea"])) == ["417"]
     assert len(gateway.items("related", item_ids=["bare", "unlisted"])) == 10

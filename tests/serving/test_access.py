@@ -66,3 +66,27 @@ def test_a_key_file_that_guards_nothing_is_refused(tmp_path, content):
         (tmp_path / "keys").write_text(content)
     with pytest.raises(KeyFileError, match=r"api\.server_key_file"):
         Keys.load(ApiSettings(server_key_file=tmp_path / "keys"), "token")
+
+
+@pytest.mark.parametrize("line", [f'"{SERVER}"', f"'{SERVER}'", f"{SERVER},{OLD_SERVER}"])
+def test_a_key_with_quotes_or_commas_is_refused_by_its_line(tmp_path, line):
+    (tmp_path / "keys").write_text(f"# keys\n{BROWSER}\n{line}\n")
+    with pytest.raises(KeyFileError, match="line 3") as refusal:
+        Keys.load(ApiSettings(server_key_file=tmp_path / "keys"), "token")
+    assert SERVER not in str(refusal.value)
+
+
+def refused_to_pages_of(origin, gateway):
+    headers = {"origin": origin, "authorization": f"Bearer {SERVER}"}
+    return {
+        op.name
+        for op in OPERATIONS
+        if gateway.http.request(op.method, op.path, headers=headers).status_code == 403
+    }
+
+
+def test_a_page_that_is_not_listed_cannot_write(guarded, gateway):
+    writes = {"add_events", "update_items", "erase_user", "erase_session"}
+    assert refused_to_pages_of("https://other.example", guarded) == writes
+    assert refused_to_pages_of(SHOP, gateway) == writes
+    assert refused_to_pages_of(SHOP, guarded) == refused_to_pages_of(gateway.url, gateway) == set()

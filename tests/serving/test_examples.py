@@ -47,3 +47,12 @@ def test_the_fetch_example(gateway):
     assert listed[:4] == related
     assert sorted(listed[4:]) == sorted(related)
     assert gateway.metric("gputide_attributed_events_total", placement="product") == 1
+
+
+def test_the_examples_cope_with_an_empty_list(gateway):
+    require_program("node")
+    gateway.put(*({"item_id": item, "available": False} for item in ITEMS))
+    where = (gateway.url, ITEMS[3])
+    python = (sys.executable, EXAMPLES / "product_page.py")
+    assert listed_by(*python, *where, "user-3", GPUTIDE_API_KEY=SERVER_KEY) == []
+    assert listed_by("node", EXAMPLES / "product_page.mjs", *where, BROWSER_KEY) == []

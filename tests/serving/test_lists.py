@@ -2,6 +2,7 @@
 
 import pytest
 
+from gputide.serving.attribution import origin_of
 from tests.serving.shop import ITEMS, ids
 
 ASKS = {
@@ -50,9 +51,20 @@ def test_a_query_string_asks_the_same_as_a_body(gateway):
         {"item_id": ITEMS[-1], "categories": ["a,b"]}, {"item_id": "417", "categories": [7]}
     )
     ask = {"recent_items": [ITEMS[-1], "417"], "categories": ["a,b", "7"], "k": 3}
-    by_query = gateway.http.get("/v1/recommend", params={**ask, "exclude_seen": "false"}).json()
+    reply = gateway.http.get("/v1/recommend", params={**ask, "exclude_seen": "false"})
+    assert reply.headers["cache-control"] == "no-store"
+    by_query = reply.json()
     assert by_query["items"] == gateway.ask(**ask)["items"]
     assert set(ids(by_query)) == {ITEMS[-1], "417"}
+
+
+def test_what_a_template_leaves_blank_is_absent(gateway):
+    names = ["user_id", "session_id", "placement", "exclude", "categories", "recent_items"]
+    for route, ask in ASKS.items():
+        for blank in ("", None):
+            reply = gateway.ask(route, **dict.fromkeys(names, blank) | ask)
+            assert ids(reply) == gateway.items(route, **ask)
+            assert origin_of(reply["request_id"]) == ("v1", None)
 
 
 def test_related_leaves_out_the_given_items(gateway):
@@ -105,6 +117,16 @@ class TestNewItems:
         assert len(gateway.items(**ask, exclude=["hit"])) == 10
         gateway.put({"item_id": "hit", "available": False})
         assert "hit" not in gateway.items(**ask, k=100)
+
+    def test_a_few_shoppers_show_one_to_nobody_else_however_often_they_click(self, gateway):
+        before = gateway.items(user_id="user-3")
+        clicks = [{"item_id": i, "session_id": n} for n in range(4) for i in ("undefined", "new")]
+        gateway.send(*clicks * 60)
+        gateway.put({"item_id": "new"})
+        assert gateway.items(user_id="user-3") == before
+        assert gateway.items(k=100)[len(ITEMS) :] == ["new"]
+        gateway.send({"item_id": "417", "session_id": 0})
+        assert set(gateway.items(session_id=0)) - set(ITEMS) == {"new"}
 
     def test_its_page_shows_its_category_first(self, gateway):
         gateway.put(*({"item_id": item, "categories": ["tea"]} for item in ("new-tea", "417")))

@@ -45,14 +45,15 @@ def test_a_login_joins_the_session_to_the_user(gateway):
 
 def test_a_retry_counts_once_and_test_traffic_not_at_all(gateway, shop_folder):
     event = {"item_id": "417", "user_id": 17, "event_id": 1}
-    assert [gateway.send(event)["accepted"] for _ in range(2)] == [1, 1]
-    rehearsal = {"events": [event | {"event_id": 2}]}
-    assert gateway.http.post(
-        "/v1/events", json=rehearsal, headers={"x-gputide-test": "1"}
-    ).is_success
-    assert [row["item_id"] for row in training_rows(shop_folder) if row["user_id"] == "17"] == [
-        "417"
-    ]
+    assert gateway.send(event) == {"accepted": 1, "duplicates": 0}
+    assert gateway.send(event) == {"accepted": 1, "duplicates": 1}
+    for mark in ("1", "True", "probe", "false"):
+        body = {"events": [{"item_id": mark, "user_id": 17}]}
+        gateway.http.post(
+            "/v1/events", json=body, headers={"x-gputide-test": mark}
+        ).raise_for_status()
+    stored = [row["item_id"] for row in training_rows(shop_folder) if row["user_id"] == "17"]
+    assert stored == ["417", "false"]
 
 
 def test_an_item_sold_out_at_one_gateway_leaves_the_lists_of_another(gateway, start_gateway):
@@ -84,14 +85,43 @@ def test_with_redis_down_lists_go_on_and_writes_get_a_503(start_gateway, tmp_pat
 
         reply = gateway.ask(user_id="user-3", k=100)
         assert (reply["source"], reply["degraded"], len(reply["items"])) == ("popular", True, 59)
-        assert gateway.ask(recent_items=["417"])["source"] == "cpu"
+        for shopper, degraded in [({}, False), ({"user_id": "user-3"}, True)]:
+            reply = gateway.ask(**shopper, recent_items=["417"], exclude_seen=True)
+            assert (reply["source"], reply["degraded"]) == ("cpu", degraded)
+        assert f"127.0.0.1:{redis.port}" in gateway.store_problem
         refused = gateway.http.post("/v1/events", json={"events": [event]})
         assert (refused.status_code, refused.json()["error"]["code"]) == (503, "store_unavailable")
         assert gateway.metric("gputide_store_up") == 0
 
         getattr(redis, repair)()
         eventually(lambda: gateway.ask(user_id="user-3")["source"] == "cpu")
-        assert gateway.send(event) == {"accepted": 1}
+        assert gateway.send(event)["accepted"] == 1
+        assert gateway.store_problem is None
+
+
+@pytest.mark.parametrize("store_url", ["redis"], indirect=True)
+def test_a_gateway_mends_what_it_can_when_redis_is_emptied(gateway, empty_redis):
+    gateway.send(*({"item_id": "hit", "session_id": n} for n in range(5)))
+    gateway.put(*({"item_id": item, "available": False} for item in ITEMS[:2]))
+    with empty_redis.client() as client:
+        client.flushall()
+    gateway.put({"item_id": ITEMS[0], "price": 3}, {"item_id": ITEMS[1], "available": True})
+
+    assert set(gateway.items(k=100)) == set(ITEMS[1:])
+    assert "Live events and logins are lost" in gateway.store_problem
+    reply = gateway.ask(user_id="user-3")
+    assert reply["degraded"] or reply["source"] == "cpu"
+    eventually(lambda: gateway.ask(user_id="user-3")["source"] == "cpu")
+
+
+def test_erasure_takes_a_new_item_out_of_the_lists_at_once(gateway):
+    shoppers = [{"user_id": "ana"}, *({"session_id": f"s/{n}"} for n in range(4))]
+    for path in ("users/ana", "sessions/s%2F0"):
+        gateway.send(*({"item_id": "hit", **shopper} for shopper in shoppers))
+        eventually(lambda: "hit" in gateway.items(k=100))
+        assert gateway.http.delete(f"/v1/{path}").json() == {"erased": True}
+        assert "hit" not in gateway.items(k=100)
+    assert gateway.metric("gputide_http_requests_total", route="/v1/sessions/{id}") == 1
 
 
 def read_events(*events):
@@ -100,11 +130,30 @@ def read_events(*events):
 
 
 @pytest.mark.parametrize(
-    "time", ["1700000000", "1700000000000", '"2023-11-14T23:13:20+01:00"', '"2023-11-14 22:13:20"']
+    "time",
+    [
+        *(f"{quote}{17 * 10**power}{quote}" for power in (8, 11, 14) for quote in ("", '"')),
+        '"2023-11-14T23:13:20+01:00"',
+        '"2023-11-14 22:13:20"',
+    ],
 )
 def test_times_and_numeric_ids_are_read_as_written(time):
     [event] = read_events(f'{{"item_id": 1.10, "user_id": {2**70}, "timestamp": {time}}}')
     assert (event.item_id, event.user_id, event.time_us) == ("1.10", str(2**70), 17 * 10**14)
+
+
+@pytest.mark.parametrize(("time", "seconds"), [("100000", 100_000), ('"19700102"', 86_400)])
+def test_a_counter_is_seconds_and_a_date_in_quotes_is_a_date(time, seconds):
+    [event] = read_events(f'{{"item_id": "a", "user_id": "u", "timestamp": {time}}}')
+    assert event.time_us == seconds * 10**6
+
+
+@pytest.mark.parametrize("blank", ['""', "null"])
+def test_an_event_s_blank_fields_are_absent(blank):
+    names = ["user_id", "event_id", "order_id", "request_id", "timestamp"]
+    blanks = "".join(f', "{name}": {blank}' for name in names)
+    event = '{"item_id": "a", "session_id": "s"%s}'
+    assert read_events(event % blanks) == read_events(event % "")
 
 
 def test_a_batch_without_times_keeps_its_order_and_its_purchases_are_one_order():

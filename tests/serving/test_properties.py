@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from schemathesis.specs.openapi import checks
 
 from gputide.serving.api.contract import OPERATIONS
+from gputide.serving.api.schemas import ItemUpdate, ShopEvent
 from tests.serving.shop import ITEMS
 
 SEARCH = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -17,9 +18,10 @@ CHECKS = [
     checks.response_schema_conformance,
 ]
 FIELDS = sorted({name for op in OPERATIONS if op.body for name in op.body.__struct_fields__})
-ELEMENT_FIELDS = ["item_id", "user_id", "timestamp", "request_id", "price", "title", "categories"]
+ELEMENT_FIELDS = sorted({*ShopEvent.__struct_fields__, *ItemUpdate.__struct_fields__})
 CATEGORIES = ["tea", "cups", "sale"]
 KNOWN_AND_NEW = st.sampled_from([*ITEMS[:8], "new-1", "new-2", "new-3"])
+BLANK = st.sampled_from(["", None])
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | KNOWN_AND_NEW
 elements = st.dictionaries(st.sampled_from(ELEMENT_FIELDS), scalars)
@@ -56,9 +58,30 @@ def test_no_mixture_of_fields_and_types_gets_a_5xx(gateway):
     call()
 
 
+def test_any_mixture_of_an_event_s_or_an_item_s_fields_is_stored(gateway):
+    an_id = KNOWN_AND_NEW | st.integers(0, 3)
+    optional_ids = dict.fromkeys(["user_id", "event_id", "order_id"], an_id | BLANK)
+    event = st.fixed_dictionaries(
+        {"item_id": an_id, "session_id": an_id},
+        optional={**optional_ids, "type": st.sampled_from(["view", "cart", "purchase"])},
+    )
+    item = st.fixed_dictionaries(
+        {"item_id": an_id}, optional={"available": st.booleans(), "categories": categories}
+    )
+
+    @seed(0)
+    @settings(SEARCH, max_examples=20)
+    @given(st.lists(event, max_size=5), st.lists(item, max_size=3))
+    def call(events, items):
+        assert gateway.send(*events)["accepted"] == len(events)
+        assert gateway.put(*items)["accepted"] == len(items)
+
+    call()
+
+
 def test_pages_add_up_to_one_list_of_exactly_the_items_that_pass(gateway):
     catalogue = {item: {"categories": [], "available": True} for item in ITEMS}
-    gateway.send(*({"item_id": "new-1", "user_id": "user-3"} for _ in range(50)))
+    gateway.send(*({"item_id": "new-1", "session_id": n} for n in range(50)))
     catalogue["new-1"] = {"categories": [], "available": True}
 
     @seed(0)

@@ -1,0 +1,80 @@
+"""What a list costs does not grow with the new items that it may not show."""
+
+import itertools
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from gputide.models.events.item import Item
+from gputide.serving.lists.composing import popular_near
+from gputide.serving.lists.new_items import merge_counts
+from gputide.serving.lists.shelf import Shelf
+
+MANY = [f"other-{n}" for n in range(2000)]
+
+
+def shelf_knowing(item_ids):
+    index = {item_id: n for n, item_id in enumerate(item_ids)}
+    model = SimpleNamespace(
+        item_ids=item_ids,
+        popular=[(n, 1.0) for n in index.values()],
+        encode=lambda given: [index[item_id] for item_id in given if item_id in index],
+    )
+    shelf = Shelf(model)
+    shelf.update([Item(item_id, categories=("tea",)) for item_id in ("known", "new")])
+    return shelf
+
+
+def first_page_and_lines_run(shelf, categories, near):
+    lines = itertools.count()
+
+    def first_page():
+        entries = popular_near(shelf, frozenset(categories), frozenset(near))
+        return [item_id for item_id, _ in itertools.islice(entries, 10)]
+
+    def trace(*_):
+        next(lines)
+        return trace
+
+    first_page()  # The first request after a change may sort.
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        return first_page(), next(lines)
+    finally:
+        sys.settrace(before)
+
+
+@pytest.mark.parametrize(
+    ("known", "listed_as", "shoppers", "categories", "near"),
+    [
+        pytest.param([], {"available": False}, 0, [], [], id="sold out"),
+        pytest.param([], {"available": False}, 9, [], [], id="sold out after a rush"),
+        pytest.param([], {"categories": ("cups",)}, 0, ["tea"], ["cups"], id="new, elsewhere"),
+        pytest.param(MANY, {"categories": ("cups",)}, 0, ["tea"], ["cups"], id="known, elsewhere"),
+        pytest.param([], None, 1, [], [], id="stray ids"),
+        pytest.param([], None, 9, ["tea"], [], id="unlisted"),
+    ],
+)
+def test_items_that_cannot_be_shown_are_not_read(known, listed_as, shoppers, categories, near):
+    shelf = shelf_knowing(["known", *known])
+    shelf.count_shoppers(dict.fromkeys(MANY, shoppers))
+    shelf.update([Item(item_id, **listed_as) for item_id in MANY] if listed_as else [])
+    page, lines_run = first_page_and_lines_run(shelf, categories, near)
+    assert page == ["known", "new"]
+    assert lines_run < len(MANY)
+
+
+def test_an_item_in_two_of_the_categories_is_listed_once():
+    shelf = shelf_knowing(["known"])
+    shelf.update([Item(item_id, categories=("tea", "cups")) for item_id in ("hit", "quiet")])
+    shelf.count_shoppers({"hit": 9})
+    page, _ = first_page_and_lines_run(shelf, ["tea", "cups"], ["cups"])
+    assert page == ["hit", "quiet", "known", "new"]
+
+
+def test_stray_ids_take_no_memory():
+    kept = {"erased": 5}
+    merge_counts(kept, {"erased": 4, "hit": 5, **dict.fromkeys(MANY, 1)})
+    assert kept == {"hit": 5}
