@@ -23,6 +23,7 @@ class RankerSpec:
     gpu: str
     registry: Path
     paced_rps: float | None
+    log: Path
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,4 @@ class GatewaySpec:
     control_token_path: Path
     # Exists once the site's status works.
     site_up_marker: Path
+    log: Path

@@ -66,12 +66,16 @@ def deploy(plan: SitePlan) -> None:
             handover=plan.handover(host.name),
             control_token_path=state.site_token,
             site_up_marker=state.site_record,
+            log=state.logs / f"gateway-{host.name}.log",
         )
         for host in plan.hosts
         if host.gateway_url
     ]
     gpu_rps = sim.gpu_rps if paced else None
-    rankers = [RankerSpec(gpu.uuid, state.models, gpu_rps) for gpu in plan.pool.gpus]
+    rankers = [
+        RankerSpec(gpu.uuid, state.models, gpu_rps, state.logs / f"ranker-{gpu.id}.log")
+        for gpu in plan.pool.gpus
+    ]
     deploy(plan.cluster.address, gateways, rankers)
 
 

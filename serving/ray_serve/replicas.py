@@ -1,10 +1,11 @@
 """The classes that Serve runs as replicas."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ray import serve
@@ -14,16 +15,24 @@ from gputide.serving.assembly import assemble_gateway, device_scorer
 from gputide.serving.errors import ServingError
 from gputide.serving.scoring import Query, Ranking
 
+log = logging.getLogger(__name__)
+
 
 class RankerReplica:
     def __init__(self, spec: specs.RankerSpec) -> None:
-        self._scorer = device_scorer(spec.registry, spec.paced_rps, use_gpu=True)
+        _log_to(spec.log)
+        with _failure_logged("the ranker did not start"):
+            self._scorer = device_scorer(spec.registry, spec.paced_rps, use_gpu=True)
 
     async def load(self, version: str) -> float:
-        return await self._scorer.load(version)
+        with _failure_logged(f"model {version} was not loaded"):
+            capacity_rps = await self._scorer.load(version)
+        log.info("model %s is loaded, and scores %.0f requests a second", version, capacity_rps)
+        return capacity_rps
 
     async def score(self, batch: Sequence[Query]) -> list[Ranking]:
-        return await self._scorer.score(batch)
+        with _failure_logged("a batch was not scored"):
+            return await self._scorer.score(batch)
 
 
 class RemoteRanker:
@@ -47,14 +56,34 @@ class GatewayReplica:
     """Listens by itself, which is several times faster than going through Serve's proxy."""
 
     async def __init__(self, spec: specs.GatewaySpec) -> None:  # type: ignore[misc]
-        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-        # A handle's first call is slow, so each is kept for when its GPU comes back.
-        gateway = await assemble_gateway(spec, connect_ranker=functools.cache(RemoteRanker))
-        self._serving = asyncio.create_task(gateway.serve(_receive_listener(spec.handover)))
+        _log_to(spec.log)
+        with _failure_logged("the gateway did not start"):
+            # A handle's first call is slow, so each is kept for when its GPU comes back.
+            gateway = await assemble_gateway(spec, connect_ranker=functools.cache(RemoteRanker))
+            listener = _receive_listener(spec.handover)
+        self._serving = asyncio.create_task(gateway.serve(listener))
+        log.info("now serving model %s", gateway.engine.model.version)
 
     async def check_health(self) -> None:
         if self._serving.done():
+            log.error("the gateway has stopped", exc_info=self._serving.exception())
             raise ServingError("the gateway has stopped") from self._serving.exception()
+
+
+def _log_to(path: Path) -> None:
+    """Serve, tuned for throughput, holds a replica's standard error back in a buffer."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    layout = "%(asctime)s %(levelname)s %(message)s"
+    logging.basicConfig(filename=path, level=logging.INFO, format=layout, force=True)
+
+
+@contextlib.contextmanager
+def _failure_logged(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception(what)
+        raise
 
 
 def _receive_listener(handover: Path) -> socket.socket:

@@ -53,6 +53,7 @@ def gateway_spec(folder, *, threshold_s=PATIENCE_S, paced_rps=None, **api):
         handover=folder / "unused",
         control_token_path=folder / "token",
         site_up_marker=folder / "up",
+        log=folder / "unused",
     )
 
 
@@ -119,6 +120,10 @@ class RunningGateway(ShopClient):
         self.http.close()
         self._loop.call_soon_threadsafe(self._task.cancel)
         self._thread.join()
+
+    @property
+    def store_problem(self):
+        return self._engine._store.problem
 
     def answer_from(self, source):
         """Leaves shoppers who have a history with only that source."""

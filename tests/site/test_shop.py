@@ -38,6 +38,7 @@ def test_a_promotion_and_a_rollback_are_served_when_their_commands_return(site):
     assert site.run("models", "promote", "v9").returncode == 2
     assert site.json("models", "list")["live"] == "v1"
     assert site.json("history")["entries"][-1]["code"] == "rolled_back"
+    assert "now serving model v2" in (site.state_dir / "logs" / "gateway-host-1.log").read_text()
 
 
 def test_after_kill_9_of_the_gateway_every_acknowledged_event_is_there_once(site):
