@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 from pydantic_core import to_jsonable_python
 
-from gputide.config.loading import load_config
+from gputide.config.loading import config_of, read_settings
 from gputide.config.schema import Config
 from gputide.errors import GputideError, UsageError
 from gputide.fabric.errors import FabricError
@@ -30,6 +30,8 @@ from gputide.state import StateFolder
 class Context:
     state: StateFolder
     config: Config
+    # The keys that --config or --set gave a value.
+    configured: frozenset[str]
     state_dir_given: bool
     admin_url: str | None
     json: bool
@@ -87,8 +89,15 @@ def _context(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> Context:
-    loaded = load_config(config, settings or ())
-    return Context(StateFolder.at(state_dir), loaded, state_dir is not None, admin_url, as_json)
+    given = read_settings(config, settings or ())
+    return Context(
+        StateFolder.at(state_dir),
+        config_of(given),
+        frozenset(given),
+        state_dir is not None,
+        admin_url,
+        as_json,
+    )
 
 
 def add_command(

@@ -30,14 +30,13 @@ def evaluate(
         bool, typer.Option("--exclude-seen", help="Never recommend what the shopper has seen.")
     ] = False,
 ) -> None:
-    """Train without some of the stored events, then score on them. The registry is untouched."""
+    """Train without some of the stored events, then score on them. It changes nothing."""
     moment = None if cutoff is None else _read_cutoff(cutoff)
     if not context.state.events.exists():
         raise UsageError(
             f"the state folder {context.state.root} holds no events; load some with "
             "`gputide import`"
         )
-    context.open_store().close()
 
     from gputide.models.evaluation import Scores, evaluate_split
     from gputide.models.recommender import best_device

@@ -11,7 +11,6 @@ from gputide import text
 from gputide.cli.common import Context
 from gputide.cli.progress import progress_display
 from gputide.errors import UsageError
-from gputide.models.events.store import open_store
 from gputide.wording import count
 
 if TYPE_CHECKING:
@@ -79,10 +78,8 @@ def import_files(
         encoding=encoding,
         decimal=decimal,
     )
-    if not dry_run:
-        context.state.create()
     with (
-        contextlib.nullcontext() if dry_run else open_store(context.state.events) as store,
+        contextlib.nullcontext() if dry_run else context.open_store() as store,
         progress_display() as progress,
     ):
         if store is None:

@@ -20,7 +20,9 @@ from gputide.site.client import AdminClient, SiteDownError
 from gputide.site.stored import StoredSite
 
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="Such as job-1.")]
-Gpus = Annotated[str, typer.Option(metavar="MIN:MAX", help="How many GPUs; MAX may be 'all'.")]
+Gpus = Annotated[
+    str, typer.Option(metavar="MIN:MAX", help="How many GPUs, such as 4, 2:8, 1:all or all.")
+]
 Wait = Annotated[bool, typer.Option("--wait", help="Show the job's output until it ends.")]
 
 _POLL_S = 1
@@ -45,7 +47,7 @@ def submit(
     wait: Wait = False,
 ) -> None:
     """Queue a command to run on lent GPUs."""
-    submission = sized(gpus, command)
+    submission = sized(context, gpus, command)
     site = context.site()
     with tempfile.TemporaryFile() as archive:
         try:
@@ -96,10 +98,12 @@ def cancel(context: Context, job_id: JobId) -> None:
     context.report(job, f"{job.id} {job.reason}")
 
 
-def sized(gpus: str, command: list[str] | None) -> Submission:
+def sized(context: Context, gpus: str, command: list[str] | None) -> Submission:
+    if gpus.strip() == "all":
+        return Submission(command=command, min_gpus=max(1, len(context.site().status().gpus)))
     match = re.fullmatch(r"0*([1-9][0-9]{0,5})(?::0*([1-9][0-9]{0,5}|all))?", gpus.strip())
     if not match:
-        raise UsageError(f"--gpus {gpus} is not MIN:MAX with both from 1 up; try 2:8, 1:all or 4")
+        raise UsageError(f"--gpus {gpus} is not MIN:MAX with both from 1 up; try 4, 2:8 or all")
     least = int(match[1])
     most = None if match[2] == "all" else int(match[2] or least)
     if most and most < least:

@@ -41,10 +41,7 @@ def loadtest(
             stages = shapes.constant(rate, duration)
     except LoadTestError as error:
         raise UsageError(str(error)) from None
-    target = url or context.site().status().gateway_urls[0]
-    if not target.startswith(("http://", "https://")):
-        raise UsageError(f"--url {target} is not an address; try http://{target}")
-    threshold_ms = context.config.slo.threshold_ms
+    target, threshold_ms = _target_and_threshold(context, url)
     key = os.getenv("GPUTIDE_API_KEY", "").strip()
     if not (key.isascii() and key.isprintable()):
         raise UsageError("GPUTIDE_API_KEY must hold one key, in ASCII characters")
@@ -71,3 +68,14 @@ def loadtest(
     context.report(report, text.table(rows))
     if report.failed:
         raise typer.Exit(1)
+
+
+def _target_and_threshold(context: Context, url: str | None) -> tuple[str, float]:
+    threshold_ms = context.config.slo.threshold_ms
+    if url:
+        if not url.startswith(("http://", "https://")):
+            raise UsageError(f"--url {url} is not an address; try http://{url}")
+        return url, threshold_ms
+    site = context.site().status()
+    is_configured = "slo.threshold_ms" in context.configured
+    return site.gateway_urls[0], threshold_ms if is_configured else site.slo.threshold_ms

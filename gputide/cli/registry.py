@@ -8,7 +8,7 @@ import typer
 from gputide import text
 from gputide.cli.common import Context
 from gputide.controller.model_desk import ModelChange, ModelDesk
-from gputide.errors import GputideError
+from gputide.errors import GputideError, UsageError
 from gputide.site.client import AdminClient
 
 _SWAP_TIMEOUT_S = 120
@@ -16,6 +16,8 @@ _SWAP_TIMEOUT_S = 120
 
 def list_models(context: Context) -> None:
     """Show each model, why it is live or not, and the clicks and purchases that it led to."""
+    if not (context.admin_url or context.state.root.exists()):
+        raise UsageError(f"the state folder {context.state.root} does not exist; check --state-dir")
     found = _desk(context).models()
     context.report(found, text.models(found))
 
@@ -52,6 +54,6 @@ def _wait_until_served(site: AdminClient, version: str) -> None:
         if time.monotonic() > give_up_at:
             raise GputideError(
                 f"the registry names {version}, but after {_SWAP_TIMEOUT_S} s the gateway still "
-                f"serves {served}; see its log"
+                f"serves {served}; see its log, logs/gateway-HOST.log in the site's state folder"
             )
         time.sleep(0.1)

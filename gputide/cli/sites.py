@@ -123,8 +123,9 @@ def _demo_folder(context: Context) -> Iterator[StateFolder]:
     state = StateFolder(Path(tempfile.mkdtemp(prefix="gputide-demo-")))
     try:
         yield state
-    except KeyboardInterrupt:
-        shutil.rmtree(state.root)
+    except BaseException as error:
+        # After an error, a folder with logs stays: the message points to them.
+        if isinstance(error, KeyboardInterrupt) or not state.logs.exists():
+            shutil.rmtree(state.root)
         raise
-    # After an error the folder stays, since the message points to its logs.
     shutil.rmtree(state.root)

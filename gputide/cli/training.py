@@ -23,8 +23,8 @@ def train(
     if local:
         _report_outcome(context, _train_here(context))
         return
-    submission = sized(gpus, command=None)
     try:
+        submission = sized(context, gpus, command=None)
         site = context.site()
         job = site.submit(submission)
     except SiteDownError as error:

@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,16 +22,28 @@ KEYS: dict[str, FieldInfo] = {
     for name, field in type(settings).model_fields.items()
 }
 
+_SECTIONS = ", ".join(Config.model_fields)
+# What word processors and web pages make of quotes and spaces.
+_PLAIN = str.maketrans("\u201c\u201d\u201e\u2018\u2019\u00a0\u202f", '"""\'\'  ')
+
 
 def load_config(path: Path | None = None, assignments: Sequence[str] = ()) -> Config:
-    values: dict[str, Any] = dict(SIMULATED_DEFAULTS)
+    return config_of(read_settings(path, assignments))
+
+
+def read_settings(path: Path | None, assignments: Sequence[str]) -> dict[str, Any]:
+    """Those that are given, by their keys."""
+    values: dict[str, Any] = {}
     if path:
-        values |= _known(_flatten(_read_toml(path)), where=f"in {path}")
+        values = _known(_flatten(_read_toml(path)), where=f"in {path}")
         values = _with_full_paths(values, path.parent)
     values |= _known(map(_parse_assignment, assignments), where="in --set")
-    values = _with_full_paths(values, Path())
+    return _with_full_paths(values, Path())
+
+
+def config_of(settings: Mapping[str, Any]) -> Config:
     sections: dict[str, dict[str, Any]] = {}
-    for key, value in values.items():
+    for key, value in {**SIMULATED_DEFAULTS, **settings}.items():
         section, name = key.split(".")
         sections.setdefault(section, {})[name] = value
     try:
@@ -48,12 +61,20 @@ def _read_toml(path: Path) -> dict[str, Any]:
     # A byte of some other code page is most likely in a comment.
     text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     try:
-        return tomllib.loads("\n".join(text.splitlines()) + "\n")
+        return _parse_toml("\n".join(text.splitlines()) + "\n")
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f"{path} is not valid TOML: {error}. Write one `key = value` a line, "
             'with text in "straight quotes"'
         ) from None
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    """Valid TOML is taken as written, since a curly quote may belong to a value."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return tomllib.loads(text.translate(_PLAIN))
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -69,7 +90,7 @@ def _parse_assignment(assignment: str) -> tuple[str, Any]:
     if not equals:
         raise UsageError(f"--set {assignment} has no value; write it like --set policy.calm_s=5")
     try:
-        return key, tomllib.loads(f"value = {text}")["value"]
+        return key, _parse_toml(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return key, text
 
@@ -78,9 +99,11 @@ def _known(pairs: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
     values = dict(pairs)
     for key, value in values.items():
         if key not in KEYS:
-            raise UsageError(f"unknown setting {key} {where}; did you mean {_nearest_key(key)}?")
+            raise UsageError(f"unknown setting {key} {where}; {_key_hint(key)}")
         if isinstance(value, bool) and KEYS[key].annotation is not bool:
             raise UsageError(f"{key} is not a switch, so it cannot be {str(value).lower()} {where}")
+        if isinstance(value, str) and not value.strip() and KEYS[key].default is None:
+            values[key] = None
     return values
 
 
@@ -94,10 +117,15 @@ def _with_full_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return {key: full(key, value) for key, value in values.items()}
 
 
-def _nearest_key(key: str) -> str:
-    name = key.rpartition(".")[2].lower()
-    in_another_section = [known for known in KEYS if known.endswith(f".{name}")]
-    return _nearest(key, in_another_section or KEYS)
+def _key_hint(key: str) -> str:
+    section, _, name = key.lower().rpartition(".")
+    # By the name alone, since a shared section would make any two keys look alike.
+    names = difflib.get_close_matches(name, {known.split(".")[1] for known in KEYS}, cutoff=0.7)
+    if close := [known for known in KEYS if known.split(".")[1] in names[:1]]:
+        return f"did you mean {_nearest(key, close)}?"
+    if siblings := [known for known in KEYS if known.startswith(f"{section}.")]:
+        return f"that section has {', '.join(siblings)}"
+    return f"the sections are {_SECTIONS}"
 
 
 def _nearest(text: str, choices: Iterable[str]) -> str:
@@ -112,6 +140,8 @@ def _explain(error: ErrorDetails) -> str:
         return f"{key} {rule}"
     shown = str(given) if isinstance(given, Path) else given
     refusal = f"{key} cannot be {shown!r}: {rule.partition(', unable')[0]}"
+    if key == "slo.target" and re.fullmatch(r"[5-9][0-9](\.[0-9]{1,3})? ?%?", str(given)):
+        return f"{refusal}; it is a share, so did you mean {float(str(given).rstrip('%')) / 100:g}?"
     bounds = error.get("ctx", {})
     if (bound := bounds.get("ge", bounds.get("le"))) is not None:
         return f"{refusal}; the nearest valid value is {bound:g}"

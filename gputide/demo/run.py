@@ -26,22 +26,17 @@ from gputide.wording import count
 
 def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
     state, started, cpu_before = options.state, time.monotonic(), psutil.cpu_times()
+    if state.events.exists() or state.models.exists():
+        raise UsageError(
+            f"{state.root} already holds events or models, which the demo's must not mix with; "
+            "give --state-dir a new folder"
+        )
     with laid_out_site(options, view.say) as site:
-        if state.events.exists() or state.models.exists():
-            raise UsageError(
-                f"{state.root} already holds events or models, which the demo's must not mix with; "
-                "give --state-dir a new folder"
-            )
         view.say(
             f"A day at {shop.name} ({shop.events:,} events), "
             f"on {count(options.gpus, 'simulated GPU')}. State: {state.root}"
         )
         with open_store(state.events, options.config.store.url) as store:
-            if store.import_count() or store.live_item_counts(0)[1] or store.items_since(0)[1]:
-                raise UsageError(
-                    "the store at store.url already holds a shop, which the demo's must not mix "
-                    "with; give it an empty database, or leave store.url out"
-                )
             add_events(store, shop.older)
             site.start()  # Trains the morning's model on what is stored so far.
             add_events(store, shop.newer)

@@ -90,7 +90,8 @@ def _run_folders(state: StateFolder) -> Iterator[Path]:
     """Makes `run/` afresh, and yields a scratch folder with a path short enough for Ray."""
     link = state.run / "ray"
     if link.is_symlink() and link.readlink().name.startswith(_SCRATCH_PREFIX):
-        shutil.rmtree(link.readlink(), ignore_errors=True)  # Left by a crash.
+        _keep_ray_logs(link.readlink(), state.logs / "ray")  # Left by a crash.
+        shutil.rmtree(link.readlink(), ignore_errors=True)
     shutil.rmtree(state.run, ignore_errors=True)
     state.run.mkdir(mode=0o700)
     for token in (state.admin_token, state.site_token, state.ray_token):
@@ -106,7 +107,9 @@ def _run_folders(state: StateFolder) -> Iterator[Path]:
 
 
 def _keep_ray_logs(scratch: Path, kept: Path) -> None:
+    if not (found := list(scratch.glob("*/session_2*/logs"))):
+        return
     shutil.rmtree(kept, ignore_errors=True)
-    for logs in scratch.glob("*/session_2*/logs"):
+    for logs in found:
         with contextlib.suppress(OSError):
             shutil.copytree(logs, kept / logs.parent.parent.name, dirs_exist_ok=True)

@@ -15,7 +15,8 @@ from gputide.controller.status import Process
 from gputide.errors import GputideError
 from gputide.fabric import ray_nodes
 from gputide.fabric.processes.kept import KeptProcess, python_module
-from gputide.models.errors import StoreUnavailableError
+from gputide.models.errors import BadDataError, StoreUnavailableError
+from gputide.models.events.loss import loss_notice
 from gputide.models.events.store import EventStore, open_store
 from gputide.models.registry import Registry
 from gputide.serving.api.access import Keys
@@ -110,10 +111,9 @@ class Site:
     def _check_stored_state(self) -> bool:
         """Refuses what the parts could not open, while that can still be a plain error."""
         state, config = self.plan.state, self.plan.config
-        Keys.load(config.api, controller=state.site_token.read_text())
         open_database(state.journal).close()
         with open_store(state.events, config.store.url) as store:
-            if warning := _store_warning(store):
+            for warning in _mend_store(store, self._say):
                 self._say(f"Warning: {warning}")
         registry = Registry(state.models)
         live, servable = registry.live_version(), registry.servable_version()
@@ -186,6 +186,7 @@ class Site:
 @contextlib.contextmanager
 def laid_out_site(options: SiteOptions, say: Callable[[str], None]) -> Iterator[Site]:
     """A site that owns its folder and ports, ready to `start`. Leaving the block stops it."""
+    Keys.load(options.config.api, controller="")  # A bad key file is refused before any change.
     with lay_out(options) as layout:
         site = Site(layout, say)
         try:
@@ -194,12 +195,18 @@ def laid_out_site(options: SiteOptions, say: Callable[[str], None]) -> Iterator[
             site.stop()
 
 
-def _store_warning(store: EventStore) -> str | None:
+def _mend_store(store: EventStore, say: Callable[[str], None]) -> list[str]:
+    """Returns its warnings. A store that is down does not keep the site from starting."""
     try:
-        store.import_count()
-        return store.durability_warning()
+        warnings = [loss_notice(store.lost_at()), store.durability_warning()]
+        if store.lacks_imports():
+            say("Restoring the imported histories from Parquet")
+            store.restore_imports()
+    except BadDataError:
+        raise
     except StoreUnavailableError as error:
-        return f"{error} Until it is back, lists ignore stored histories and the catalogue."
+        return [f"{error} Until it is back, lists ignore stored histories and the catalogue."]
+    return [warning for warning in warnings if warning]
 
 
 def _ok(url: str, token: str | None = None) -> bool:

@@ -50,6 +50,7 @@ def test_without_a_site_a_command_says_how_to_start_one(gputide, command):
         (["loadtest", "--url", "localhost:1", "--rate", "1", "--duration", "1"], "http://"),
         (["evaluate"], "gputide import"),
         (["evaluate", "--cutoff", "25/11/2011"], "2011-11-25"),
+        (["models", "list"], "does not exist"),
         (["models", "promote", "v7"], "holds none"),
         (["up", "--port=0", "--admin-port=0", "--set=api.server_key_file=none"], "cannot read"),
         (["loadtest", "--rate", "0", "--duration", "1"], "above 0"),
@@ -93,6 +94,15 @@ def test_a_dry_run_stores_nothing_and_a_second_import_adds_nothing(gputide, stat
     assert json.loads(gputide("import", CLEAN, "--json").stdout)["imported"] == 0
 
 
+def test_import_goes_to_store_url_unless_it_is_a_dry_run(gputide, state_dir, empty_redis):
+    to_redis = f"--set=store.url={empty_redis.patient_url}"
+    gputide("import", CLEAN)
+    assert gputide("import", CLEAN, to_redis, "--dry-run").exit_code == 0
+    assert not (state_dir / "events" / "redis.url").exists()
+    assert "Moved the SQLite store" in gputide("import", CLEAN, to_redis).stderr
+    assert (state_dir / "events" / "redis.url").exists()
+
+
 def test_a_shops_first_model_replaces_the_synthetic_one(gputide):
     train = ["train", "--local", "--json", "--set", "training.max_steps=2"]
     synthetic = json.loads(gputide(*train).stdout)
@@ -103,16 +113,18 @@ def test_a_shops_first_model_replaces_the_synthetic_one(gputide):
     assert own["events"] == 8
 
 
-def test_evaluate_shows_its_baselines_and_adds_no_model(gputide, shop_folder):
+def test_evaluate_shows_its_baselines_and_changes_nothing(gputide, shop_folder, empty_redis):
     before = gputide("models", "list").stdout
     result = gputide(
-        "evaluate", "--split=last", "--exclude-seen", "--json", "--set=training.max_steps=5"
+        *("evaluate", "--split=last", "--exclude-seen", "--json", "--set=training.max_steps=5"),
+        f"--set=store.url={empty_redis.patient_url}",
     )
     scores = json.loads(result.stdout)
     assert scores["shoppers"] == 120
     assert all(0 < scores[name] <= 1 for name in ("hr", "ndcg", "coverage"))
     assert all(baseline.keys() == {"hr", "ndcg"} for baseline in scores["baselines"].values())
     assert gputide("models", "list").stdout == before
+    assert (shop_folder / "events" / "events.sqlite").exists()
 
 
 def test_a_damaged_model_is_listed_as_such_and_cannot_be_promoted(gputide, shop_folder):

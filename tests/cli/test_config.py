@@ -58,7 +58,11 @@ def test_the_nightly_time_has_several_spellings(spelling):
         ("policy.gate=flase", "did you mean false?"),
         ("ranker.backend=torhc", "did you mean torch?"),
         ("schedule.timezone=Europe/Berln", "did you mean Europe/Berlin?"),
-        ("slo.target=99", "the nearest valid value is 0.99999"),
+        ("gateway.host=x", "; the sections are api, store, slo,"),
+        ("store.password=x", "; that section has store.url"),
+        ("slo.target=99", "did you mean 0.99?"),
+        ("slo.target=99.9%", "did you mean 0.999?"),
+        ("slo.target=1", "the nearest valid value is 0.99999"),
         ("policy.calm_s=-1", "the nearest valid value is 0"),
         ("policy.calm_s=soon", "valid number; the default is 10"),
         ("policy.calm_s=nan", "finite"),
@@ -92,6 +96,20 @@ def test_a_password_is_not_repeated_in_a_refusal():
 def test_a_relative_path_counts_from_the_config_file(tmp_path):
     (path := tmp_path / "site.toml").write_text('api.server_key_file = "server.keys"')
     assert load_config(path).api.server_key_file == tmp_path / "server.keys"
+
+
+def test_an_empty_value_unsets_a_path_or_a_url(tmp_path):
+    (path := tmp_path / "site.toml").write_text('api.server_key_file = ""\nstore.url = "redis://a"')
+    assert load_config(path, ["store.url="]) == load_config()
+
+
+def test_a_file_pasted_from_a_web_page_reads_like_the_clean_one(tmp_path):
+    pasted = CONFIG.replace(" ", "\u00a0").replace('"02:30"', "\u201c02:30\u201d")
+    (path := tmp_path / "site.toml").write_text(pasted, "utf-8")
+    config = load_config(path)
+    assert (config.policy.calm_s, config.schedule.nightly) == (45, time(2, 30))
+    path.write_text('api.server_key_file = "bo\u2019s.keys"', "utf-8")
+    assert load_config(path).api.server_key_file.name == "bo\u2019s.keys"
 
 
 def test_every_key_is_documented():
