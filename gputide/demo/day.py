@@ -132,4 +132,5 @@ class Day:
         watch = self._watch
         for entry in await watch.look():
             self._view.say(f"{entry.action:<6}  {entry.reason}")
-        self._view.show(Frame(self._phase, shoppers.recent(5), watch.status, watch.owners))
+        frame = Frame(self._phase, shoppers.recent(5), watch.status, watch.owners, watch.job_line)
+        self._view.show(frame)

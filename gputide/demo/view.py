@@ -1,7 +1,9 @@
 """Shows the day: live on a terminal, and as plain lines anywhere else."""
 
 import contextlib
+import shutil
 import sys
+import textwrap
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -23,6 +25,9 @@ _COLOURS = {"serving": "green", "training": "magenta", "moving": "yellow", "quar
 _BARS = " ▁▂▃▄▅▆▇█"
 _LINE_EVERY_S = 10
 _SECONDS_PER_BAR = 5
+_MOST_BARS = 40
+# The panel's borders and the column of names.
+_JOB_LINE_MARGIN = 14
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Frame:
     status: Status
     # Each GPU's host, by the chassis.
     owners: Mapping[str, str | None]
+    job_line: str
 
     def traffic(self) -> str:
         answered = {source: n for source, n in self.recent.sources.items() if n}
@@ -66,13 +72,15 @@ class LiveView:
     def __init__(self, live: Live) -> None:
         self._live = live
         self._started = self._sampled_at = time.monotonic()
-        self._rates: deque[float] = deque(maxlen=60)
+        self._rates: deque[float] = deque(maxlen=_MOST_BARS)
 
     def say(self, line: str) -> None:
         style = "bold" if line.startswith(("==", "lend", "recall")) else ""
-        self._live.console.print(
-            Text.assemble((_elapsed(self._started), "dim"), "  ", (line, style))
-        )
+        row = Table.grid(padding=(0, 2))
+        row.add_column(style="dim", no_wrap=True)
+        row.add_column(style=style, overflow="fold")
+        row.add_row(_elapsed(self._started), Text(line))
+        self._live.console.print(row)
 
     def show(self, frame: Frame) -> None:
         if time.monotonic() - self._sampled_at >= _SECONDS_PER_BAR:
@@ -81,13 +89,18 @@ class LiveView:
         status, top = frame.status, max([1, *self._rates])
         facts = Table.grid(padding=(0, 2))
         facts.add_column(style="bold", no_wrap=True)
+        bars = "".join(_BARS[-int(-rate / top * 8 // 1)] for rate in self._rates)
         for name, value in (
             ("Traffic", frame.traffic()),
-            ("", "".join(_BARS[-int(-rate / top * 8 // 1)] for rate in self._rates)),
+            (f"Per {_SECONDS_PER_BAR} s", bars and f"{bars}  0 to {top:.0f} req/s"),
             ("Model", str(status.model_version)),
             ("Decision", f"{status.decision.action}: {status.decision.reason}"),
         ):
             facts.add_row(name, Text(value))
+        if frame.job_line:  # On one line, or the panel would jump.
+            line = Text(text.printable(Text.from_ansi(frame.job_line).plain), "dim")
+            line.truncate(self._live.console.width - _JOB_LINE_MARGIN, overflow="ellipsis")
+            facts.add_row("Job", line)
         title = f"gputide, simulated hardware: {frame.phase}, {_elapsed(self._started)}"
         self._live.update(Panel(Group(facts, "", _hosts(frame)), title=title), refresh=True)
 
@@ -134,7 +147,20 @@ def summary(day: DayResult) -> str:
     if not day.slo_met:
         verdict = f"The SLO was missed. {'All else went as planned.' if day.passed else verdict}"
     heading = f"A day at {day.shop}, on simulated hardware, in {day.duration_s:.0f} s"
-    return f"\n{heading}\n{text.table(rows)}\n{verdict}"
+    indent = max(len(name) for name, _ in rows) + 2
+    table = [_wrapped(line, indent) for line in text.table(rows).splitlines()]
+    return "\n".join(["", _wrapped(heading), *table, _wrapped(verdict)])
+
+
+def _wrapped(line: str, indent: int = 0) -> str:
+    """Between words, where a terminal would break at its last column."""
+    return textwrap.fill(
+        line,
+        shutil.get_terminal_size().columns,
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def _elapsed(since: float) -> str:

@@ -1,0 +1,68 @@
+"""The demo on a terminal of 80 columns."""
+
+import asyncio
+import io
+import itertools
+from types import SimpleNamespace as Fake
+
+import pytest
+from rich.console import Console
+from rich.live import Live
+
+from gputide.demo import view
+from gputide.demo.watch import Watch
+from tests.cli.test_demo_verdict import GOOD_DAY
+
+STATUS = Fake(gpus=[], model_version="v1", decision=Fake(action="hold", reason="no job waits"))
+RECENT = Fake(sources={"gpu": 9}, offered_rps=128, p99_ms=20, failed=0)
+
+
+@pytest.fixture
+def live():
+    return Live(console=Console(file=io.StringIO(), width=80), auto_refresh=False)
+
+
+def test_a_long_line_goes_on_under_its_text(live):
+    view.LiveView(live).say("word " * 30)
+    first, second, *_ = live.console.file.getvalue().splitlines()
+    assert first.startswith("00:00  word")
+    assert second.startswith("       word")
+
+
+def test_the_panel_has_labelled_bars_and_one_line_of_the_job(live, monkeypatch):
+    monkeypatch.setattr(view, "time", Fake(monotonic=itertools.count(0, 10).__next__))
+    output = "\x1b[32mstep 7\x1b[0m [of] " + "9 " * 100
+    view.LiveView(live).show(view.Frame("night", RECENT, STATUS, {}, output))
+    live.console.print(live.renderable)
+    rows = [" ".join(row.strip("│").split()) for row in live.console.file.getvalue().splitlines()]
+    assert "Per 5 s █ 0 to 128 req/s" in rows
+    [job] = [row for row in rows if "9 9" in row]
+    assert job.startswith("Job step 7 [of] 9")
+
+
+def test_the_job_s_last_line_is_kept_while_it_runs():
+    async def inventory():
+        return Fake(gpus=[])
+
+    job = Fake(id="job-1", state="running")
+    admin = Fake(
+        status=lambda: STATUS,
+        history=lambda *_: [],
+        job=lambda _: job,
+        log=lambda _, offset: b"step 1\nstep 2\n\n"[offset:],
+    )
+    watch = Watch(admin, Fake(inventory=inventory), "host-8")
+    watch.job = job
+    for _ in range(2):
+        asyncio.run(watch.look())
+        assert watch.job_line == "step 2"
+    job.state = "succeeded"
+    assert watch.job_line == ""
+
+
+def test_the_summary_breaks_between_words(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    reason = "trained v2, " + "NDCG@10 0.1234 against 0.1111, " * 4
+    shown = view.summary(GOOD_DAY.model_copy(update={"job_reason": reason}))
+    assert max(map(len, shown.splitlines())) <= 80
+    assert shown.count("0.1234") == shown.count("0.1111,") == 4
