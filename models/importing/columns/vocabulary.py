@@ -105,7 +105,9 @@ EVENT_HEADERS: Vocabulary = {
         "sessionid usersession session anonymousid userpseudoid fullvisitorid visitorid",
         "clientid cookieid deviceid visitid sessionkey sitzung sitzungsid sesión sessione",
     ),
-    "order": _ranks(_joined(_ORDER, _ID), "ordername incrementid basketid", _ORDER.replace("purchase", "")),
+    "order": _ranks(
+        _joined(_ORDER, _ID), "ordername incrementid basketid", _ORDER.replace("purchase", "")
+    ),
     "date": _ranks(_DATE, _joined(f"{_HAPPENING} {_ORDER}", _DATE), "day tag jour"),
     "quantity": _ranks(
         "quantity lineitemquantity itemquantity productquantity qty qtyordered productqty",

@@ -18,13 +18,7 @@ _is_amount = matching(r"^\D{0,3}\d+[.,]\d\d?\D{0,4}$|^-?\d$")
 
 def choose_event_columns(table: Table, roles: Roles) -> Choice:
     choice = Choice(table, roles)
-    choice.by_header("user")
-    if "user" not in roles.named:
-        choice.by_header("email")
-        if {"user", "email"} <= choice.positions.keys():
-            customers = choice.sample(choice.positions["user"])
-            if mostly(matching(" ")(customers)):  # names, which two people may share
-                del choice.positions["user"]
+    _choose_user(choice)
     choice.by_header("item", prefer=has_values)
     _choose_time(choice)
     _choose_type(choice)
@@ -53,6 +47,17 @@ def choose_event_columns(table: Table, roles: Roles) -> Choice:
 def _unknown(choice: Choice) -> list[int]:
     headers = choice.table.headers
     return [position for position in choice.free() if not is_known_header(headers[position])]
+
+
+def _choose_user(choice: Choice) -> None:
+    choice.by_header("user")
+    if "user" in choice.roles.named:
+        return
+    choice.by_header("email")
+    if {"user", "email"} <= choice.positions.keys():
+        customers = choice.sample(choice.positions["user"])
+        if mostly(matching(" ")(customers)):  # names, which two people may share
+            del choice.positions["user"]
 
 
 def _choose_time(choice: Choice) -> None:

@@ -21,6 +21,7 @@ def open_parquet(path: Path) -> Iterator[Table]:
         def read_records(paths: Sequence[FieldPath]) -> Iterator[pa.StructArray]:
             with _damage_explained():
                 for batch in file.iter_batches(BATCH_ROWS, columns=list({p[0] for p in paths})):
+                    batch.validate(full=True)  # few files have checksums, and text may be garbled
                     yield batch.to_struct_array()
 
         paths = list(leaf_paths(pa.struct(file.schema_arrow)))
