@@ -104,6 +104,7 @@ class Meter:
             lone_s=scorers.lone_s,
             burst_s=scorers.burst_s,
             queued=scorers.queued,
+            store_problem=self._store.problem,
         )
 
     def exposition(self) -> bytes:

@@ -42,7 +42,7 @@ def test_a_recalled_job_leaves_its_whole_story(world):
         ("lend", "calm"),
         ("hold", "on_loan"),
         ("job", "running"),
-        ("recall", "surge"),
+        ("recall", "forecast"),
         ("hold", "stopping"),
         ("job", "queued"),
         ("hold", "moving"),

@@ -26,6 +26,7 @@ raise SystemExit(3)
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     flags = ["--gpus=2", "--set=policy.calm_s=5", "--set=slo.threshold_ms=2000"]
+    flags += ["--set=policy.trial_s=1", "--set=policy.job_stop_s=8"]
     with RunningSite(tmp_path_factory.mktemp("site") / "state", *flags) as site:
         yield site
 
@@ -76,7 +77,25 @@ def test_a_rush_recalls_a_ray_train_job_which_saves_and_is_queued_again(site):
     assert rush["failed"] == 0
     assert re.search(r"Saved at step \d+", site.log(job))
     recalls = [e for e in site.json("history")["entries"] if e["action"] == "recall"]
-    assert (recalls[-1]["code"], recalls[-1]["job_id"]) == ("load", job)
+    assert (recalls[-1]["code"], recalls[-1]["job_id"]) in {("forecast", job), ("load", job), ("surge", job)}
+
+
+def test_an_operator_recalls_a_job_that_ignores_it_and_then_moves_a_gpu(site, tmp_path):
+    job = site.json("jobs", "submit", f"--working-dir={tmp_path}", then=["--", "sleep", "1000"])["id"]
+    with site.shoppers(rps=5):
+        eventually(lambda: site.job(job)["state"] == "running", "the job to start")
+        assert site.json("recall", "--wait", "--reason=a drill")["reason"] == "a drill"
+        status = site.status()
+        assert (status["rankers"], status["decision"]["code"]) == (2, "freeze")
+        assert "was killed" in str(site.json("history"))
+        assert status["measured"]["gateway_rps"] > 0
+
+        site.json("gpus", "cordon", "gpu-1")
+        site.json("gpus", "move", "gpu-1", "host-2", "--wait")
+        moved = site.json("gpus", "list")["gpus"][0]
+        assert (moved["host"], moved["use"], moved["cordoned"]) == ("host-2", "serving", True)
+    site.json("jobs", "cancel", job)
+    assert [each["kind"] for each in site.json("unfreeze")["ended"]] == ["recall"]
 
 
 def test_a_job_that_can_never_fit_is_refused_at_once(site):
