@@ -1,4 +1,4 @@
-"""Random days, told to `decide` with nothing around it, never break the rules that it answers for."""
+"""Random days, told to `decide` alone, never break the rules that it answers for."""
 
 import math
 

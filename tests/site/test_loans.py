@@ -77,11 +77,17 @@ def test_a_rush_recalls_a_ray_train_job_which_saves_and_is_queued_again(site):
     assert rush["failed"] == 0
     assert re.search(r"Saved at step \d+", site.log(job))
     recalls = [e for e in site.json("history")["entries"] if e["action"] == "recall"]
-    assert (recalls[-1]["code"], recalls[-1]["job_id"]) in {("forecast", job), ("load", job), ("surge", job)}
+    assert (recalls[-1]["code"], recalls[-1]["job_id"]) in {
+        ("forecast", job),
+        ("load", job),
+        ("surge", job),
+    }
 
 
 def test_an_operator_recalls_a_job_that_ignores_it_and_then_moves_a_gpu(site, tmp_path):
-    job = site.json("jobs", "submit", f"--working-dir={tmp_path}", then=["--", "sleep", "1000"])["id"]
+    job = site.json("jobs", "submit", f"--working-dir={tmp_path}", then=["--", "sleep", "1000"])[
+        "id"
+    ]
     with site.shoppers(rps=5):
         eventually(lambda: site.job(job)["state"] == "running", "the job to start")
         assert site.json("recall", "--wait", "--reason=a drill")["reason"] == "a drill"

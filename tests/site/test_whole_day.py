@@ -31,5 +31,11 @@ def test_a_small_whole_day(tmp_path):
 
     history = json.loads(subprocess.check_output([*GPUTIDE, "history", "--json", state]))
     story = [(entry["action"], entry["code"]) for entry in history["entries"]]
-    turns = [("hold", "load"), ("lend", "trial"), ("lend", "calm"), ("job", "succeeded"), ("recall", "done")]
+    turns = [
+        ("hold", "load"),
+        ("lend", "trial"),
+        ("lend", "calm"),
+        ("job", "succeeded"),
+        ("recall", "done"),
+    ]
     assert sorted(turns, key=story.index) == turns
