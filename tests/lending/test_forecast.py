@@ -88,6 +88,11 @@ def test_the_margin_starts_wide_narrows_when_right_and_widens_when_wrong():
     assert 40 <= margin.over(100) <= 50
 
 
+def test_the_first_shoppers_of_a_new_site_do_not_spoil_the_margin():
+    story = Story().traffic(240, 0).traffic(300, 6)
+    assert outlook(story).margin_rps < 0.4 * 6
+
+
 def test_one_flash_sale_does_not_spoil_the_margin():
     margin = Margin(tolerance=0.003)
     margin.learn(100, 100, seconds=86_400)

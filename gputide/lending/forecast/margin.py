@@ -13,6 +13,8 @@ _LEAST_SHARE = 0.03
 # A site that has just begun to watch knows nothing of its errors.
 _FIRST_SHARE = 0.4
 _FIRST_HALF_LIFE_S = 3600
+# Errors are weighed against at least this much traffic, or a site's first jolt would rule for days.
+_LEAST_JUDGED_S = 6 * 3600
 
 
 class Margin:
@@ -53,11 +55,12 @@ class Margin:
         self._seconds *= fade
         self._requests *= fade
         self._errors = [fade * weight for weight in self._errors]
+        judged = self._requests * max(1.0, _LEAST_JUDGED_S / self._seconds)
         step, beyond, uncovered = _STEPS, 0.0, 0.0
         while step > 0:
             beyond += self._errors[step]
             uncovered += beyond * _STEP
-            if uncovered > self._tolerance * self._requests:
+            if uncovered > self._tolerance * judged:
                 break
             step -= 1
         self._units = step * _STEP
