@@ -26,7 +26,7 @@ from gputide.lending.snapshot import (
 )
 
 # Loading code, data and a checkpoint, which the controller cannot see a job do.
-_JOB_START_S = 30
+_JOB_START_S = 15
 
 
 class Controller:

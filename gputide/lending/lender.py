@@ -22,6 +22,8 @@ _ROUTINE = frozenset({"done", "surplus", "too_few", "freeze", "kept", "shadow"})
 _QUEUE_READINGS = 3
 RECALLS_REMEMBERED = 10
 _HORIZON_FACTOR = 1.25
+# Until one has been measured.
+_FIRST_RESTART_S = 25
 
 
 class Lender:
@@ -41,7 +43,7 @@ class Lender:
         self.traffic = TrafficLog(keep_s=keep_s, calm_s=policy.calm_s, max_gap_s=max_gap_s)
         self._observed_at_s = now_s
         self._queued: deque[int] = deque([0], _QUEUE_READINGS)
-        self._past = Past(restart_s=policy.job_stop_s)
+        self._past = Past(restart_s=_FIRST_RESTART_S)
         self._recall_times_s: deque[float] = deque(maxlen=RECALLS_REMEMBERED)
         self._setbacks: deque[float] = deque()
         self._cool_down_s = 0.0

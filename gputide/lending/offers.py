@@ -8,9 +8,6 @@ from gputide.lending.snapshot import AWAY, Decision, GpuView, JobView, Snapshot
 from gputide.serving.settings import SloSettings
 from gputide.wording import count
 
-# A restart must be likely to pay for itself this many times over.
-_RESTART_PAYBACK = 2
-
 
 def offer(
     snapshot: Snapshot, job: JobView, policy: PolicySettings, slo: SloSettings, now_s: float
@@ -97,7 +94,7 @@ def _too_soon(
         return Objection("cooling", f"cooling down for {wait_s:.0f} s more after a recall")
     # The best guess at how long a loan will last is how long it has lasted.
     lost_s = held * past.restart_s
-    needed_s = max(policy.calm_s, _RESTART_PAYBACK * lost_s / more)
+    needed_s = max(policy.calm_s, lost_s / more)
     if loan and now_s - loan.began_s < needed_s:
         return Objection(
             "restart_cost",

@@ -57,7 +57,7 @@ def test_a_steady_climb_is_carried_on_but_a_single_step_is_not():
     for rps in range(100, 200):
         climb.traffic(3, rps)
     assert outlook(climb).soon_rps - outlook(climb).margin_rps == pytest.approx(275, abs=12)
-    assert outlook(step).soon_rps - outlook(step).margin_rps == 200
+    assert outlook(step).soon_rps - outlook(step).margin_rps == pytest.approx(200)
 
 
 def test_the_forecast_reaches_past_the_slowest_recent_recall():

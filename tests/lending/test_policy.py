@@ -166,7 +166,7 @@ class TestSteadiness:
     def test_a_loan_grows_only_once_a_restart_is_worth_it(self):
         story = quiet()
         story.lender.measured_restart(50)
-        young, old = (pool("LLLS", loan=LoanView(story.now_s - age_s)) for age_s in (299, 300))
+        young, old = (pool("LLLS", loan=LoanView(story.now_s - age_s)) for age_s in (149, 150))
         assert "costs 150 GPU-seconds" in story.decide(young).reason
         assert story.outcome(old) == ("lend", "trial", "d")
 

@@ -10,7 +10,7 @@ from gputide.lending.forecast.season import Season
 from gputide.lending.traffic import RATE_WINDOW_S, TrafficLog, Window
 from gputide.serving.settings import SloSettings
 
-_LEVEL_WINDOW_S = 30.0
+_LEVEL_WINDOWS_S = (RATE_WINDOW_S, 10, 20, 30)
 # A change of this many standard deviations of chance is followed at once.
 _SIGNIFICANT = 4
 _TREND_STEP_S = 120.0
@@ -58,18 +58,15 @@ class Forecaster:
 
     def observe(self, now_s: float, window: Window, traffic: TrafficLog, horizon_s: float) -> None:
         self.season.observe(now_s, window.seconds, window.shoppers)
-        short, long = traffic.last(RATE_WINDOW_S), traffic.last(_LEVEL_WINDOW_S)
-        chance = math.sqrt(max(long.rps, 1) / max(short.seconds, 0.1))
-        self._level_rps = (
-            short.rps if abs(short.rps - long.rps) > _SIGNIFICANT * chance else long.rps
-        )
+        steady = _steady_window(traffic)
+        self._level_rps = steady.rps
 
         since_s = now_s - self._times[-1] if self._times else math.inf
         if not 0 <= since_s <= max(_TREND_STEP_S, 2 * window.seconds):  # A gap, or a clock was set.
             self._times, self._samples = [], []
         elif since_s < _SAMPLE_S:
             return
-        natural = long.shoppers >= 0.99 * long.arrivals
+        natural = steady.shoppers >= 0.99 * steady.arrivals
         made = self._sample_at(now_s - since_s / 2 - horizon_s)
         if made and made.natural and natural:
             self._margin.learn(made.forecast_rps, self._level_rps, since_s)
@@ -117,3 +114,17 @@ class Forecaster:
     def _sample_at(self, time_s: float) -> _Sample | None:
         index = bisect.bisect_right(self._times, time_s)
         return self._samples[index - 1] if index else None
+
+
+def _steady_window(traffic: TrafficLog) -> Window:
+    """The longest recent window that holds no change which chance cannot explain."""
+    steady = traffic.last(_LEVEL_WINDOWS_S[0])
+    for seconds in _LEVEL_WINDOWS_S[1:]:
+        longer = traffic.last(seconds)
+        if older_s := longer.seconds - steady.seconds:
+            older_rps = (longer.arrivals - steady.arrivals) / older_s
+            chance = math.sqrt(max(longer.rps, 1) * (1 / steady.seconds + 1 / older_s))
+            if abs(older_rps - steady.rps) > _SIGNIFICANT * chance:
+                break
+        steady = longer
+    return steady
