@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 class TrainingSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    epochs: int = Field(default=30, ge=1, le=1000, description="Passes over the stored events.")
+    epochs: int = Field(default=25, ge=1, le=1000, description="Passes over the stored events.")
     max_steps: int = Field(
         default=20_000,
         ge=1,
@@ -17,7 +17,7 @@ class TrainingSettings(BaseModel):
         default=1024, ge=1, le=65_536, description="Orders per step, over all GPUs together."
     )
     learning_rate: float = Field(
-        default=0.004, gt=0, le=1, description="The optimiser's learning rate."
+        default=0.006, gt=0, le=1, description="The optimiser's learning rate."
     )
     seed: int = Field(
         default=0,

@@ -8,7 +8,7 @@ from gputide.models.history import History
 from gputide.models.shop_days import ShopDays
 from gputide.models.training.event_log import EventLog, Ints
 
-_MAX_CART_QUESTIONS = 1500
+_MAX_CART_QUESTIONS = 1000
 _MAX_CART_SIZE = 4
 
 
