@@ -1,13 +1,14 @@
 """Adds imported history: one Parquet file per import, and its shoppers' tails in the store."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputide.models.events.base import EventStore
 from gputide.models.events.files import rename
-from gputide.models.events.imports import committed_imports
+from gputide.models.events.imports import committed_imports, imported_files
 from gputide.models.events.item import ItemChange
 from gputide.models.events.overlap import without_known
 from gputide.models.events.parquet import read_events, write_events
@@ -35,6 +36,17 @@ def add_events(store: EventStore, events: pa.Table, items: Sequence[ItemChange] 
         store.commit_import(number, tails, items)
         rename(pending, file)
         return int(new.num_rows)
+
+
+def count_new(events: pa.Table, directory: Path) -> int:
+    """How many `add_events` would store. It takes no lock and writes nothing, as a dry run must."""
+    events = _without_erased(events, Tombstones(directory))
+    known = read_events(imported_files(directory), pc.unique(events["user_id"]))
+    return len(without_known(events, known))
+
+
+def imported_items(directory: Path) -> list[pa.Array]:
+    return [pc.unique(read_events([file])["item_id"]) for file in imported_files(directory)]
 
 
 def _changed_histories(known: pa.Table, new: pa.Table) -> pa.Table:

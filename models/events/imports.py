@@ -22,7 +22,7 @@ def committed_imports(store: EventStore) -> Iterator[list[Path]]:
     with folder_errors(store.directory), file_lock(store.directory / "archive.lock"):
         count = store.import_count()
         _settle_pending_files(store.directory / IMPORTS_FOLDER, count)
-        newest = max((int(file.stem) for file in imported_files(store)), default=0)
+        newest = max((int(file.stem) for file in imported_files(store.directory)), default=0)
         files = [store.import_file(number) for number in range(1, max(count, newest) + 1)]
         for file in files:
             if not file.exists():
@@ -35,8 +35,8 @@ def committed_imports(store: EventStore) -> Iterator[list[Path]]:
         yield files
 
 
-def imported_files(store: EventStore) -> list[Path]:
-    return sorted((store.directory / IMPORTS_FOLDER).glob("[0-9]" * 6 + ".parquet"))
+def imported_files(directory: Path) -> list[Path]:
+    return sorted((directory / IMPORTS_FOLDER).glob("[0-9]" * 6 + ".parquet"))
 
 
 def _settle_pending_files(folder: Path, committed: int) -> None:

@@ -37,7 +37,7 @@ def write_snapshot(store: EventStore, directory: Path, *, min_own_events: int = 
 
 
 def has_imported_events(store: EventStore) -> bool:
-    return bool(imported_files(store)) or store.import_count() > 0
+    return bool(imported_files(store.directory)) or store.import_count() > 0
 
 
 def _one_shop(imported: pa.Table, live: pa.Table, min_own_events: int) -> tuple[pa.Table, bool]:

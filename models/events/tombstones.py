@@ -9,7 +9,7 @@ from gputide.models.events.shopper import fingerprint
 
 
 class Tombstones:
-    """Use it under the archive's lock."""
+    """Add to it only under the archive's lock."""
 
     def __init__(self, directory: Path) -> None:
         self._file = directory / "erased.json"

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputide.models.errors import BadDataError
-from gputide.models.events.archive import add_events
+from gputide.models.events.archive import add_events, count_new, imported_items
 from gputide.models.events.item import Item, ItemChange
 from gputide.models.events.store import EventStore
 from gputide.models.importing.catalogue.mentions import filling_gaps
@@ -20,7 +20,6 @@ from gputide.models.importing.files.walk import Walk
 from gputide.models.importing.options import ImportOptions
 from gputide.models.importing.reading import Progress, Reading, no_progress
 from gputide.models.importing.report import CatalogueReport, ImportReport, period
-from gputide.models.importing.stored import count_new, imported_items
 
 # RecBole keeps all the files of a data set in one folder.
 _RECBOLE_SUFFIXES = {".inter", ".item", ".user", ".kg", ".link", ".net"}

@@ -26,6 +26,8 @@ MUG_FILES = {
     "007\tMug\tHome Kitchen\t4.9\t0",
     "Personalize": "ITEM_ID,TITLE,CATEGORY_L1,CATEGORY_L2,PRICE,AVAILABLE\n"
     "007,Mug,Home,Kitchen,4.9,false",
+    "H&M": "article_id,product_code,prod_name,product_type_name,price,stock\n"
+    "007,0,Mug,Home|Kitchen,4.9,0",
     "printed list": "sku,name,categories,price,sold out\n007,Mug,\"['Home', 'Kitchen']\",$4.90,yes",
     "JSON": json.dumps({"items": [RECORD]}),
     "JSON objects": json.dumps({**RECORD, "categories": [{"name": "Home"}, {"name": "Kitchen"}]}),
@@ -65,6 +67,13 @@ def test_shopify_variants_share_their_products_fields(load):
     assert items["02"] == Item("02", "Tea", ("Food, Drink", "Tea", "Loose"), 5.0)
     available = {item_id: item.available for item_id, item in items.items()}
     assert available == {"01": False, "02": True, "03": True, "04": False}
+
+
+def test_magento_products(load):
+    items = load("sku,categories,product_online,qty", "a,Default Category/Gear,1,5", "b,,2,5")
+    assert (items["a"].categories[-1], items["a"].available) == ("Gear", True)
+    assert not items["b"].available
+    assert load("sku,product_type", "b,configurable")["b"].categories == ()
 
 
 def test_a_nested_product_is_available_while_any_variant_is(load):

@@ -84,6 +84,32 @@ def test_a_cancelled_order_takes_all_its_lines_with_it(read):
     assert (events["item_id"], report.skipped_by_reason) == (["cup"], {"cancelled": 3})
 
 
+def test_a_returned_line_leaves_the_rest_of_its_order(read):
+    events, _ = read(
+        "order,email,sku,date,status",
+        "1,ana,mug,2026-03-14,returned",
+        "1,ana,tea,2026-03-14,",
+        "2,bo,pot,2026-03-15,",
+    )
+    assert events["item_id"] == ["tea", "pot"]
+
+
+def test_placeholders_are_neither_shoppers_nor_times(read):
+    events, report = read(
+        "user,email,item,time",
+        "Guest,ana@example.com,mug,2026-03-14",
+        "-1,,mug,2026-03-14",
+        "7,,mug,1970-01-01 00:33:40 UTC",
+    )
+    assert events["user_id"] == ["ana@example.com"]
+    assert report.skipped_by_reason == {"no shopper": 1, "no time": 1}
+
+
+def test_a_time_in_the_future_is_noted(read):
+    _, report = read("user,item,time", "ana,mug,2026-03-14", "ana,mug,2096-03-14")
+    assert report.notes == ["events dated in the future, which count as the newest: 1"]
+
+
 def test_missing_values_and_other_types_are_skipped_but_repeated_views_are_kept(read):
     events, report = read(
         "user,item,time,event",
@@ -93,9 +119,10 @@ def test_missing_values_and_other_types_are_skipped_but_repeated_views_are_kept(
         "ana,mug,2026-03-14,remove_from_cart",
         "ana,mug,2026-03-14,Click",
         "ana,mug,2026-03-14,Click",
-        "ana,mug,2026-03-14,Add to cart",
+        "ana,mug,2026-03-14,Item added to cart",
+        "ana,mug,2026-03-14,Completed Order",
     )
-    assert events["type"] == ["view", "view", "cart"]
+    assert events["type"] == ["view", "view", "cart", "purchase"]
     reasons = ["no shopper", "no item", "no time", "other event type"]
     assert (report.skipped, report.skipped_by_reason) == (4, dict.fromkeys(reasons, 1))
 

@@ -111,6 +111,39 @@ def test_shopify_receipts_and_tills_are_neither_orders_nor_shoppers(read):
     assert (events["order_id"], report.skipped_by_reason) == (["#1"], {"no shopper": 1})
 
 
+@pytest.mark.parametrize(
+    ("headers", "rows", "items"),
+    [
+        ("order_id,item_id,product_id", ["1,1,62"], ["62"]),
+        ("item_id,sku,qty_ordered", ["1,mug,1"], ["mug"]),
+        ("order_id,item_id,sku", ["1,1,mug", "2,2,mug"], ["mug", "mug"]),
+        ("order_id,item_id,sku", ["1,1,mug", "2,2,"], ["1", "2"]),
+        ("event,item_id,product_id", ["view,1,62"], ["1"]),
+    ],
+)
+def test_the_number_of_an_orders_line_is_no_item(read, headers, rows, items):
+    events, _ = read(f"user,date,{headers}", *(f"ana,2026-03-14,{row}" for row in rows))
+    assert events["item_id"] == items
+
+
+def test_the_clerk_who_entered_an_order_is_not_its_buyer(read):
+    order = {"id": 1, "created_at": "2026-03-14", "user_id": 99, "customer": {"id": 7}}
+    events, _ = read(json.dumps({**order, "line_items": [{"sku": "mug", "quantity": 1}]}))
+    assert events["user_id"] == ["7"]
+
+
+@pytest.mark.parametrize("usual", ["Rechnung", "Standard", ""])
+def test_a_ledgers_credits_are_no_purchases(read, usual):
+    events, report = read(
+        "Belegnr.;Belegart;Belegdatum;Kunde;Artikel;Preis",
+        f"1;{usual};14.03.2026;7;mug;4,90",
+        "2;Gutschrift;15.03.2026;7;mug;4,90",
+        f"3;{usual};16.03.2026;7;mug;-4,90",
+    )
+    assert (events["order_id"], events["type"]) == (["1"], ["purchase"])
+    assert report.skipped_by_reason == {"cancelled": 2}
+
+
 def test_a_packed_line_can_go_by_another_of_its_fields(read):
     lines = [f"{WOO},line_item_1", f"{ORDER},product_id:5|sku:mug"]
     assert read(*lines)[0]["item_id"] == ["5"]
@@ -160,6 +193,7 @@ def test_values_settle_what_headers_do_not(read):
         (["user,sku,a,b", "ana,mug,2026-03-14,2026-03-15"], "'a' and 'b' could each be the time"),
         (["user,date,country", "ana,2026-03-14,France"], "--columns item=HEADER"),
         (["user,date,spent", "ana,2026-03-14,4.90"], "--columns item=HEADER"),
+        (["sku,name", "mug,Mug"], "if this is the catalogue, give it after --items"),
         (["a,b,when", "196,242,2026-03-14"], "--columns user=HEADER,item=HEADER"),
     ],
 )
@@ -168,8 +202,9 @@ def test_values_that_settle_nothing_are_not_guessed_at(read, lines, cause):
         read(*lines)
 
 
-def test_without_headers_columns_go_by_number(read):
-    lines = ["196\t242\t3\t881250949", "1\t2\t3\t891717742", ""]
+@pytest.mark.parametrize("separator", ["\t", "::"])
+def test_without_headers_columns_go_by_number(read, separator):
+    lines = [row.replace(" ", separator) for row in ("196 242 3 881250949", "1 2 3 891717742", "")]
     with pytest.raises(BadDataError, match="--columns user=NUMBER,item=NUMBER"):
         read(*lines)
     events, _ = read(*lines, columns={"user": "1", "item": "2", "time": "4"})

@@ -13,6 +13,8 @@ from gputide.models.importing.values.column import Column
 _MOST_CATEGORIES = 100
 # Google's and Shopify's taxonomy has names such as "Food, Beverages & Tobacco".
 _TAXONOMIES = {"googleproductcategory", "productcategory", "producttype"}
+# What Magento and WooCommerce call a product's type.
+_KINDS = {"simple", "configurable", "variable", "variation", "grouped", "bundle", "virtual"}
 _QUOTED = re.compile(r"""(?:^|(?<=[\[{,]))\s*(?:"([^"]*)"|'([^']*)')\s*(?=[\]},]|$)""")
 
 
@@ -24,6 +26,8 @@ def read_categories(
     for role in CATEGORY_ROLES:
         if role in headers:
             column = cells[role].distinct()
+            if _KINDS.issuperset(column.values.drop_null().to_pylist()):
+                continue
             separators = _separators(column, headers[role])
             names = [_split(cell or "", separators) for cell in column.values.to_pylist()]
             found = [row + names[code] for row, code in zip(found, column.codes, strict=True)]
@@ -40,6 +44,8 @@ def _separators(column: Column, header: str) -> re.Pattern[str]:
         separators.append(r"(?<!\\),")  # WooCommerce writes a comma within a name as \,
     if "categorycode" in keys:
         separators.append(r"\.")  # REES46's electronics.smartphone
+    if has("^Default Category/"):
+        separators.append("/")  # Magento's paths
     if header.strip().lower().endswith(":token_seq") and not has("[,|]"):
         separators.append(" ")  # RecBole's lists
     return re.compile("|".join(separators))

@@ -39,6 +39,8 @@ class CatalogueReader:
     def _read_table(self, name: str, table: Table) -> None:
         choice = self._choose_columns(table)
         cells, headers = self._reading.cells(name, choice), choice.headers
+        if choice.key("published") == "productonline":  # Magento's 2 means disabled
+            cells["published"] = cells["published"].map(_two_as_no)
         is_product_id = choice.key("item").endswith("handle")
         _inherit(cells, cells["item" if is_product_id else "group"].distinct())
         has_id = ~cells["item"].is_missing() & ~cells["item"].where(_is_total)
@@ -106,6 +108,10 @@ class CatalogueReader:
                 f"such as {example[:40]!r}: {unread.sum():,}"
             )
         return list(prices.to_arrow().to_pylist())
+
+
+def _two_as_no(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring(cells, "2", "0")
 
 
 def _inherit(cells: dict[str, Column], group: Column) -> None:

@@ -25,6 +25,7 @@ class Choice:
         self.roles = roles
         self.positions = roles.chosen_by_user(table.headers)
         self.keys = [header_key(header) for header in table.headers]
+        self.ruled_out: set[int] = set()
         # The distinct values at the start of a column.
         self.sample = cache(lambda position: tidy(table.sample(position)).drop_null().unique())
 
@@ -40,7 +41,8 @@ class Choice:
         return role not in self.positions and role not in self.roles.named
 
     def free(self) -> list[int]:
-        return [p for p in range(len(self.keys)) if p not in self.positions.values()]
+        taken = {*self.positions.values(), *self.ruled_out}
+        return [p for p in range(len(self.keys)) if p not in taken]
 
     def candidates(self, role: str) -> list[int]:
         if not self.is_open(role):

@@ -91,9 +91,10 @@ class Roles:
                 f"or count from 1 and pass {self.option} {example}."
             )
         example = ",".join(f"{role}=HEADER" for role in missing)
-        return NoColumnError(
-            f"{what} among the headers {_listed(headers)}; name it with {self.option} {example}."
-        )
+        advice = f"name {'it' if len(missing) == 1 else 'them'} with {self.option} {example}"
+        if "user" in missing and "item" not in missing and "time" in missing:
+            advice += ", or if this is the catalogue, give it after --items"
+        return NoColumnError(f"{what} among the headers {_listed(headers)}; {advice}.")
 
 
 def _listed(headers: Sequence[str]) -> str:

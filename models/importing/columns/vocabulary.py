@@ -60,7 +60,7 @@ _CATEGORY = """
     itemcategory productcategory productcategories categoryl1 category1 maincategory producttype
     producttypes googleproductcategory kategorie kategorien warengruppe catégorie catégories
     categoría categorías categorie categorieën kategoria kategori категория категории 分类 类别
-    カテゴリ カテゴリー 카테고리
+    カテゴリ カテゴリー 카테고리 producttypename productgroupname productgroup itemgroup
 """
 _SUBCATEGORIES = {
     f"category{level}": _ranks(
@@ -70,10 +70,15 @@ _SUBCATEGORIES = {
     for level in range(2, 6)
 }
 CATEGORY_ROLES = ("category", *_SUBCATEGORIES)
+# These may as well describe the product, or hold an accounting system's own codes.
+VAGUE_TYPE_HEADERS = _ranks(
+    "documenttype doctype transactiontype invoicetype belegart belegtyp type typ tipo"
+)
 
 EVENT_HEADERS: Vocabulary = {
     "user": _ranks(
-        _joined(_USER, _ID), "customeruser uid custid custno", _USER, "username visitorid visitor"
+        "customeruniqueid", _joined(_USER, _ID), "customeruser uid custid custno selltocustomerno",
+        _USER, "username visitorid visitor",
     ),
     "email": _ranks(
         "email", _joined(_USER, "email emailaddress"), "emailaddress billingemail contactemail",
@@ -81,7 +86,7 @@ EVENT_HEADERS: Vocabulary = {
         "почта 邮箱 メールアドレス 이메일",
     ),
     "item": _ranks(
-        "itemid productid itemproductid lineitemproductid", _SKU, _joined(_ITEM, _ID),
+        "itemid productid itemproductid lineitemproductid", _SKU, "articleid", _joined(_ITEM, _ID),
         "variantid iid pid aid ean gtin upc isbn barcode référence referencia",
         _ITEM.replace("stock", "").replace("content", ""), "items products itemids productids",
         "skus", _TITLE, "producthandle",
@@ -89,24 +94,27 @@ EVENT_HEADERS: Vocabulary = {
     "time": _ranks(
         "timestamp eventtimestamp eventtime datetime createdat occurredat",
         _joined(_HAPPENING, "datetime timestamp date time"),
-        "orderedat purchasedat placedat dateplaced ts unixtime unixreviewtime epoch time",
+        "orderedat purchasedat placedat dateplaced orderpurchasetimestamp",
+        "ts unixtime unixreviewtime epoch time",
         "zeitstempel zeitpunkt horodatage dateheure fechahora datahora dataora tijdstip",
         "uhrzeit zeit heure hora ora tijd время 时间 时间戳 日時 注文日時 下单时间 일시 주문일시",
         _joined(_ORDER, _DATE), _DATE, "datecreated createddate createdon created creationdate",
         "kaufdatum dateachat fechacompra dataacquisto datacompra 購入日 tdat",
+        "documentdate belegdatum postingdate billingdate",
         "processedat paidat datepaid paiddate sentat",
     ),
     "type": _ranks(
         "eventtype eventname event interactiontype behaviortype behaviourtype actiontype",
         "interaction behavior behaviour activity action ereignis aktion événement evento acción",
-        "событие 行为 行为类型 type typ tipo",
+        "событие 行为 行为类型", *VAGUE_TYPE_HEADERS,
     ),
     "session": _ranks(
         "sessionid usersession session anonymousid userpseudoid fullvisitorid visitorid",
         "clientid cookieid deviceid visitid sessionkey sitzung sitzungsid sesión sessione",
     ),
     "order": _ranks(
-        _joined(_ORDER, _ID), "ordername incrementid basketid", _ORDER.replace("purchase", "")
+        _joined(_ORDER, _ID), "ordername incrementid basketid", _ORDER.replace("purchase", ""),
+        "documentno documentnumber belegnr belegnummer",
     ),
     "date": _ranks(_DATE, _joined(f"{_HAPPENING} {_ORDER}", _DATE), "day tag jour"),
     "quantity": _ranks(
@@ -127,8 +135,8 @@ EVENT_HEADERS: Vocabulary = {
 
 ITEM_HEADERS: Vocabulary = {
     "item": _ranks(
-        "itemid productid", _SKU, _joined(_ITEM, _ID), "id offerid variantid code ref référence",
-        "referencia codice código nummer", _ITEM.replace("stock", ""), "handle urlhandle",
+        "itemid productid", _SKU, "articleid", _joined(_ITEM, _ID), "id offerid variantid code ref",
+        "référence referencia codice código nummer", _ITEM.replace("stock", ""), "handle urlhandle",
         "ean gtin upc isbn",
     ),
     "title": _ranks(
@@ -155,7 +163,8 @@ ITEM_HEADERS: Vocabulary = {
         "giacenza quantità estoque voorraad lager stok остаток количество 库存 在庫 在庫数 재고",
     ),
     "published": _ranks(
-        "published publishedononlinestore active isactive enabled visible veröffentlicht aktiv"
+        "published publishedononlinestore active isactive enabled visible veröffentlicht aktiv",
+        "productonline",
     ),
     "status": _ranks("status poststatus productstatus"),
     "backorders": _ranks(

@@ -4,20 +4,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputide.models.importing.columns.choice import Choice, has_values
+from gputide.models.importing.columns.headers import header_keys
 from gputide.models.importing.columns.roles import Roles
-from gputide.models.importing.columns.vocabulary import CATEGORY_ROLES, is_known_header
+from gputide.models.importing.columns.vocabulary import (
+    CATEGORY_ROLES,
+    VAGUE_TYPE_HEADERS,
+    is_known_header,
+)
 from gputide.models.importing.formats.table import Table
-from gputide.models.importing.values.cells import each, matching, mostly
+from gputide.models.importing.values.cells import each, matching, mostly, tidy
 from gputide.models.importing.values.meanings import event_type, means_cancelled
 from gputide.models.importing.values.times import TIME_OF_DAY, are_surely_times, are_times
 
-_VAGUE_TYPE_HEADERS = {"type", "typ", "tipo"}
 _is_email = matching(r"^[^@\s]+@[^@\s]+\.\w+$")
 _is_amount = matching(r"^\D{0,3}\d+[.,]\d\d?\D{0,4}$|^-?\d$")
 
 
 def choose_event_columns(table: Table, roles: Roles) -> Choice:
     choice = Choice(table, roles)
+    _rule_out_lines_and_clerks(choice)
     _choose_user(choice)
     choice.by_header("item", prefer=has_values)
     _choose_time(choice)
@@ -49,6 +54,31 @@ def _unknown(choice: Choice) -> list[int]:
     return [position for position in choice.free() if not is_known_header(headers[position])]
 
 
+def _rule_out_lines_and_clerks(choice: Choice) -> None:
+    """A shop's tables of orders may number lines as `item_id`, and staff as `user_id`."""
+    if _has_a_type_header(choice) or not any(map(choice.candidates, ("order", "quantity"))):
+        return
+
+    def named(*keys: str) -> list[int]:
+        return [p for p in choice.free() if set(keys) & set(header_keys(choice.table.headers[p]))]
+
+    if any(has_values(choice.sample(p)) for p in named("customerid")):
+        choice.ruled_out.update(named("userid"))
+    for line in named("itemid"):
+        others = [p for p in choice.candidates("item") if p != line]
+        is_line = named("productid", "itemproductid", "qtyordered") or any(
+            _only_skus_repeat(choice, line, sku) for sku in named("sku", "itemsku", "productsku")
+        )
+        if is_line and any(has_values(choice.sample(p)) for p in others):
+            choice.ruled_out.add(line)
+
+
+def _only_skus_repeat(choice: Choice, item_id: int, sku: int) -> bool:
+    """Then the id is no product's, since one SKU is never several products."""
+    rows = len(tidy(choice.table.sample(sku)).drop_null())
+    return len(choice.sample(sku)) < rows == len(choice.sample(item_id))
+
+
 def _choose_user(choice: Choice) -> None:
     choice.by_header("user")
     if "user" in choice.roles.named:
@@ -78,11 +108,14 @@ def _choose_time(choice: Choice) -> None:
 
 def _choose_type(choice: Choice) -> None:
     """`Type` may as well be the product's, so it must hold a word for an event."""
-    candidates = choice.candidates("type")
-    if all(choice.keys[position] in _VAGUE_TYPE_HEADERS for position in candidates):
-        choice.by_header("type", need=_has_event_word)
-    else:
+    if _has_a_type_header(choice):
         choice.by_header("type", prefer=_has_event_word)
+    else:
+        choice.by_header("type", need=_has_event_word)
+
+
+def _has_a_type_header(choice: Choice) -> bool:
+    return any(choice.keys[p] not in VAGUE_TYPE_HEADERS for p in choice.candidates("type"))
 
 
 def _guess_the_rest(choice: Choice) -> None:

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gputide.models.errors import BadDataError
 from gputide.models.events.item import ItemChange
@@ -83,6 +85,9 @@ class EventReader:
         if self._other_types:
             words = ", ".join(repr(w[:40]) for w in sorted(self._other_types)[:_MOST_TYPES_NAMED])
             self._reading.note(f"types that mean neither view, cart nor purchase: {words}")
+        tomorrow = datetime.now(UTC) + timedelta(days=1)  # local times may be read as UTC
+        if ahead := pc.sum(pc.greater(events["timestamp"], tomorrow)).as_py():
+            self._reading.note(f"events dated in the future, which count as the newest: {ahead:,}")
         return events
 
     def why_no_events(self) -> str:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from gputide.models.events.shopper import SESSION_PREFIX
 from gputide.models.importing.columns.headers import header_key
+from gputide.models.importing.columns.vocabulary import VAGUE_TYPE_HEADERS
 from gputide.models.importing.events import online_retail
 from gputide.models.importing.values.cells import each, map_distinct, matching
 from gputide.models.importing.values.column import Column, Mask, Rows, copy_numbers
@@ -22,6 +23,11 @@ from gputide.models.importing.values.times import TIME_OF_DAY
 OTHER_TYPE = "other event type"
 
 Cells = dict[str, Column]
+
+_is_a_guest = matching(r"(?i)^(guest|anonymous|anon|walk[- ]?in|gast|invité|invitado|-1(\.0+)?)$")
+_is_negative = matching(r"^\D*[-(\x{2212}].*[1-9]|[1-9][\d.,]*\d-$")
+# What Unix, spreadsheets and databases write for a time that was never set.
+_is_unset = matching(r"^(0$|(1970|1900|1753|0001)-01-01|1899-12-3[01]|9999-12-31)")
 
 
 @dataclass(frozen=True)
@@ -57,10 +63,13 @@ def sort_rows(cells: Cells, headers: Mapping[str, str]) -> Sorting:
     """Into events, in the rows' order, and the rest."""
     if "date" in headers:
         cells["time"] = _join_dates_and_times(cells["date"], cells["time"])
-    if _zero_is_a_guest(headers):
+    cells["time"] = cells["time"].blanked(cells["time"].where(_is_unset))
+    cells["user"] = cells["user"].blanked(cells["user"].where(_is_a_guest))
+    lists_orders = _lists_orders(cells["type"], headers)
+    if _zero_is_a_guest(headers, lists_orders):
         cells["user"] = cells["user"].blanked(cells["user"].where(matching(r"^0([.,]0+)?$")))
     _complete_orders(cells)
-    types = _event_types(cells["type"], headers)
+    types = _event_types(cells["type"], lists_orders)
 
     skipped: Counter[str] = Counter()
     other_types: list[str] = []
@@ -94,14 +103,22 @@ def _join_dates_and_times(dates: Column, times: Column) -> Column:
     return times.replaced(times.where(matching(TIME_OF_DAY)), joined).otherwise(dates)
 
 
-def _lists_orders(headers: Mapping[str, str]) -> bool:
-    return "type" not in headers and bool(headers.keys() & {"order", "quantity", "price", "status"})
+def _meanings(words: Column) -> set[str | None]:
+    return set(map(event_type, words.values.drop_null().unique().to_pylist()))
 
 
-def _zero_is_a_guest(headers: Mapping[str, str]) -> bool:
+def _lists_orders(words: Column, headers: Mapping[str, str]) -> bool:
+    """A ledger may have a type too, which tells invoices from credit notes."""
+    is_log = "type" in headers and (
+        header_key(headers["type"]) not in VAGUE_TYPE_HEADERS or _meanings(words) & {"view", "cart"}
+    )
+    return not is_log and bool(headers.keys() & {"order", "quantity", "price", "status"})
+
+
+def _zero_is_a_guest(headers: Mapping[str, str], lists_orders: bool) -> bool:
     """As in WooCommerce's orders. Research logs number their users from 0."""
     is_customer = header_key(headers.get("user", "")).startswith("customer")
-    return "email" in headers or (_lists_orders(headers) and (is_customer or "order" in headers))
+    return "email" in headers or (lists_orders and (is_customer or "order" in headers))
 
 
 def _complete_orders(cells: Cells) -> None:
@@ -109,8 +126,12 @@ def _complete_orders(cells: Cells) -> None:
     if cells["order"].is_empty:
         return
     order = cells["order"] = cells["order"].distinct()
-    for role in ("status", "cancelled"):
-        cells[role] = cells[role].filled_from(order)
+    cells["cancelled"] = cells["cancelled"].filled_from(order)
+    status = cells["status"].filled_from(order)
+    is_blank = status.is_missing()
+    # A column that is blank for whole orders, and else only says "returned", marks single lines.
+    if not (is_blank.any() and (is_blank | status.where(each(means_cancelled))).all()):
+        cells["status"] = status
     is_later_line = cells["time"].is_missing() | _has_no_shopper(cells)
     if is_later_line.any():
         for role in ("user", "email", "session", "time", "type"):
@@ -124,8 +145,10 @@ def _has_no_shopper(cells: Cells) -> Mask:
     return cells["user"].is_missing() & cells["email"].is_missing() & cells["session"].is_missing()
 
 
-def _event_types(words: Column, headers: Mapping[str, str]) -> Column:
-    usual = "purchase" if _lists_orders(headers) else "view"
+def _event_types(words: Column, lists_orders: bool) -> Column:
+    usual = "purchase" if lists_orders else "view"
+    if lists_orders and "purchase" not in _meanings(words):  # the column only marks returns
+        words = Column.absent(len(words))
     return words.map(lambda w: map_distinct(w.fill_null(usual), event_type, pa.string())).distinct()
 
 
@@ -148,6 +171,7 @@ def _reasons_to_skip(
     if is_online_retail:
         yield "not a product", cells["item"].where(online_retail.is_not_a_product)
         yield "no price", cells["price"].where(is_not_positive)
+    yield "cancelled", cells["price"].where(_is_negative) & types.is_text("purchase")
 
 
 def _shoppers(user: Column, email: Column, session: Column) -> Column:

@@ -12,9 +12,9 @@ from pathlib import Path
 import duckdb
 
 from gputide.models.errors import BadDataError
-from gputide.models.events.duck import scratch_database
 from gputide.models.importing.columns.roles import Roles
 from gputide.models.importing.files.scratch import scratch_file
+from gputide.models.importing.formats.duck import scratch_database
 from gputide.models.importing.formats.header_row import HeaderRow
 from gputide.models.importing.formats.table import (
     BATCH_ROWS,
@@ -28,6 +28,8 @@ _SEPARATORS = ",;\t|"
 _START_CHARACTERS = 130_000  # within the csv module's limit on a field
 # MySQL and PHP write a quote inside quotes as \", where others double it.
 _BACKSLASHED_QUOTE = re.compile(r'\\"[^",;|\t\n]')
+# MovieLens separates by ::, which is too long for the csv module.
+_DOUBLE_COLONS = re.compile(r"\w+::\w")
 
 _READ_CSV = """
     read_csv(
@@ -66,6 +68,8 @@ def open_delimited(text: Iterator[str], roles: Roles) -> Iterator[Table]:
     start = ""
     while len(start) < _START_CHARACTERS and (lines := next(text, None)) is not None:
         start += lines
+    if _DOUBLE_COLONS.match(start):
+        start, text = start.replace("::", "\t"), (more.replace("::", "\t") for more in text)
     dialect = _find_dialect(start[:_START_CHARACTERS], roles)
     skipped = dialect.lines_before_data
     line_count, last_text = 0, "\n"

@@ -11,8 +11,8 @@ import duckdb
 import pyarrow as pa
 
 from gputide.models.errors import BadDataError
-from gputide.models.events.duck import scratch_database
 from gputide.models.importing.files.scratch import scratch_file
+from gputide.models.importing.formats.duck import scratch_database
 from gputide.models.importing.formats.nested import FieldPath, table_of_records
 from gputide.models.importing.formats.table import Table
 

@@ -2,6 +2,8 @@
 
 # ruff: noqa: RUF001 (other alphabets are meant here)
 
+import re
+
 from gputide.models.events.event import EventType
 from gputide.models.importing.columns.headers import simplify
 from gputide.models.importing.values.numbers import sign
@@ -13,25 +15,26 @@ def _words(text: str) -> set[str]:
 
 _TYPE_WORDS: dict[EventType, str] = {
     "view": """
-        view views viewed viewitem itemview itemviewed viewproduct productview productviewed
-        viewedproduct viewcontent pageview pv detail detailview detailpageview click clicks clicked
-        productclick productclicked selectitem browse visit watch read play listen like fav
+        view views viewed viewcontent pageview pv detail detailview detailpageview viewdetail
+        click clicks clicked selectitem browse visit watch read play listen like fav
         favorite favourite rate rating review wishlist addtowishlist ansicht angesehen aufruf klick
         vue clic vista visita visualizzazione visualização bekeken просмотр 浏览 点击 閲覧
     """,
     "cart": """
-        cart carts addtocart addedtocart addcart cartadd productadded productaddedtocart basket
+        cart carts addtocart addedtocart addcart cartadd productadded basket
         addtobasket addtobag checkout begincheckout initiatecheckout checkoutstarted warenkorb
         panier ajoutpanier ajoutaupanier carrito carrello carrinho winkelwagen корзина 加购 カート
     """,
     "purchase": """
-        purchase purchases purchased purchasecomplete productpurchased ecommercepurchase buy bought
-        order orders ordered orderedproduct ordercompleted orderplaced placedorder checkoutcompleted
+        purchase purchases purchased ecommercepurchase buy bought order orders ordered orderplaced
+        placedorder checkoutcomplete checkoutcompleted completecheckout completedcheckout payment
+        invoice salesinvoice salesorder salesreceipt cashsale rechnung facture factura fattura
         transaction sale sold paid kauf gekauft bestellung achat commande compra pedido acquisto
         ordine aankoop zakup köp покупка заказ 购买 購入 구매
     """,
 }
 _TYPES = {word: meaning for meaning, words in _TYPE_WORDS.items() for word in _words(words)}
+_TYPE_FILLER = re.compile("product(page)?|item|completed?")
 
 _CANCELLED = _words("""
     cancel cancelled canceled cancellation void voided failed refund refunded return returned
@@ -39,6 +42,7 @@ _CANCELLED = _words("""
     abgebrochen erstattet rückerstattet fehlgeschlagen retoure annulé annulée remboursé remboursée
     échouée cancelado cancelada anulado reembolsado fallido devuelto annullato rimborsato fallito
     geannuleerd terugbetaald mislukt anulowane iptal отменен отменён возврат
+    creditnote creditmemo salesreturn gutschrift stornorechnung avoir notadecrédito notadicredito
     已取消 已退款 キャンセル
 """)
 
@@ -65,7 +69,8 @@ _SIGNS = {"∞": True, "✓": True, "✔": True, "✅": True, "✗": False, "✘
 
 def event_type(word: str) -> EventType | None:
     """None for what shows no interest in the item, such as `remove_from_cart`, or is unknown."""
-    return _TYPES.get(simplify(word))
+    key = simplify(word)
+    return _TYPES.get(key) or _TYPES.get(_TYPE_FILLER.sub("", key))
 
 
 def means_cancelled(word: str) -> bool:
