@@ -26,6 +26,7 @@ class Scorers:
         connect_ranker: Callable[[str], Scorer],
     ) -> None:
         budget_s = max(threshold_s, _LEAST_BUDGET_S)
+        self._budget_s = budget_s
         self._cpu = cpu
         self._cpu_lane = Lane(cpu, Speed(fixed_s=1, each_s=1))  # until a model is loaded
         # Rankers get only part of the budget, so that the CPU can still answer in time.
@@ -38,12 +39,17 @@ class Scorers:
 
     @property
     def cpu_rps(self) -> float:
-        return self._cpu_batcher.capacity_rps(self._cpu_lane)
+        return self._cpu_batcher.capacity_rps(self._cpu_lane) if self._cpu_is_fast_enough else 0
 
     @property
     def lone_s(self) -> float:
-        """How long the slowest device takes over one query."""
-        return max(lane.speed.batch_s(1) for lane in (self._cpu_lane, *self.rankers.lanes))
+        """How long the slowest device that counts as capacity takes over one query."""
+        lanes = self.rankers.lanes + [self._cpu_lane] * self._cpu_is_fast_enough
+        return max((lane.speed.batch_s(1) for lane in lanes), default=0)
+
+    @property
+    def _cpu_is_fast_enough(self) -> bool:
+        return self._cpu_lane.speed.batch_s(1) < self._budget_s
 
     @property
     def burst_s(self) -> float:

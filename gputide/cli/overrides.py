@@ -95,7 +95,7 @@ def sale(
         return
     period = {"starts": starts, "until": until, "lasts": lasts, "timezone": timezone}
     override = _order(context, "sale", owner, reason, rps=rps, factor=factor, **period)
-    _report(context, override, f"Serving will be ready for {override.rps:g} req/s.")
+    _report(context, override, f"Loans will leave room for {override.rps:g} req/s, or else stop.")
 
 
 def shadow(

@@ -9,6 +9,7 @@ import typer
 
 from gputide.cli.common import Context
 from gputide.cli.importing import DateOrder
+from gputide.config.schema import with_real_defaults
 from gputide.controller.database import open_database
 from gputide.controller.measurements import Measurements
 from gputide.errors import UsageError
@@ -47,7 +48,9 @@ def simulate(
     The site's size, speeds and times are those that the state folder's site has measured, if any.
     """
     if not (math.isfinite(peak_load) and 0 < peak_load <= _MOST_PEAK_LOAD):
-        raise UsageError(f"--peak-load {peak_load:g} is not a share above 0; 90% is 0.9")
+        raise UsageError(
+            f"--peak-load {peak_load:g} is not above 0 and at most {_MOST_PEAK_LOAD}; 90% is 0.9"
+        )
     if chart and chart.suffix.lower() not in _CHART_FORMATS:
         raise UsageError(f"--chart {chart} must end in one of {', '.join(_CHART_FORMATS)}")
     for output in filter(None, (timeline, chart)):
@@ -59,12 +62,17 @@ def simulate(
     from gputide.whatif.replay import Load
     from gputide.whatif.site_model import model_site
 
-    config, measured = context.config, _measured(context)
+    measured = _measured(context)
+    # Pacing is the mark of a simulated site, which has defaults of its own.
+    simulated = bool(measured.get("burst_s")) or any(
+        k.startswith("sim.") for k in context.configured
+    )
+    config = context.config if simulated else with_real_defaults(context.config, context.configured)
     recorded = read_trace(trace, config.schedule.timezone, date_order, decimal)
     site = model_site(measured, config.sim, {"gpus": gpus, "move_s": move_s, "start_s": start_s})
     load = Load.of(recorded, site, peak_load)
     courses = play_all(load, site, config)
-    result = compare(courses, load, site, recorded, measured_site=bool(measured))
+    result = compare(courses, load, site, recorded, config, measured_site=bool(measured))
     if timeline:
         show.write_timeline(timeline, load, site, courses["gputide"])
     if chart:

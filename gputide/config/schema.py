@@ -1,5 +1,7 @@
 """Every section of the configuration. Each part of gputide owns its own."""
 
+from collections.abc import Collection
+
 from pydantic import BaseModel, Field
 
 from gputide.lending.settings import PolicySettings, ScheduleSettings
@@ -36,3 +38,11 @@ class Config(BaseModel, frozen=True, extra="forbid"):
 
 # All simulated hosts share one machine, and someone is usually watching.
 SIMULATED_DEFAULTS = {"slo.threshold_ms": 250, "policy.calm_s": 10, "policy.trial_s": 5}
+
+
+def with_real_defaults(config: Config, configured: Collection[str]) -> Config:
+    values = config.model_dump(exclude_unset=True)
+    for key in SIMULATED_DEFAULTS.keys() - set(configured):
+        section, name = key.split(".")
+        del values[section][name]
+    return Config.model_validate(values)

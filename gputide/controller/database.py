@@ -17,7 +17,12 @@ CREATE TABLE IF NOT EXISTS entries (
     reason TEXT NOT NULL,
     job_id TEXT
 );
-CREATE TABLE IF NOT EXISTS placements (gpu TEXT PRIMARY KEY, goal TEXT NOT NULL, step TEXT);
+CREATE TABLE IF NOT EXISTS placements (
+    gpu TEXT PRIMARY KEY,
+    goal TEXT NOT NULL,
+    step TEXT,
+    host TEXT NOT NULL
+);
 CREATE TABLE IF NOT EXISTS jobs (
     number INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,

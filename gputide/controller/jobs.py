@@ -133,6 +133,7 @@ class JobQueue:
     def broke_down(self, job_id: str, why: str) -> None:
         """A job that keeps killing its lease, as for lack of memory, must not run for ever."""
         if (job := self.get(job_id)).state != "running":
+            self._change(job, reason=f"could not start, and is tried again: {why}")
             return
         if (breakdowns := job.breakdowns + 1) < _MOST_BREAKDOWNS:
             reason = f"queued again: {why}"

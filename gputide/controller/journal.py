@@ -44,13 +44,16 @@ class Journal:
         ).fetchall()
         return [Entry(**dict(zip(Entry.model_fields, row, strict=True))) for row in reversed(rows)]
 
-    def record_placement(self, gpu: str, goal: str, step: str | None) -> None:
+    def record_placement(self, gpu: str, goal: str, host: str, step: str | None) -> None:
         """`step` is the one about to be taken; None once the GPU has arrived."""
-        self._database.execute("REPLACE INTO placements VALUES (?, ?, ?)", (gpu, goal, step))
+        self._database.execute(
+            "REPLACE INTO placements VALUES (?, ?, ?, ?)", (gpu, goal, step, host)
+        )
 
-    def settled_gpus(self, goal: str) -> set[str]:
-        query = "SELECT gpu FROM placements WHERE goal = ? AND step IS NULL"
-        return {gpu for (gpu,) in self._database.execute(query, (goal,))}
+    def settled_gpus(self, goal: str) -> dict[str, str]:
+        """With the host of each."""
+        query = "SELECT gpu, host FROM placements WHERE goal = ? AND step IS NULL"
+        return dict(self._database.execute(query, (goal,)))
 
     def mark(self, name: str) -> datetime | None:
         row = self._database.execute("SELECT time FROM marks WHERE name = ?", (name,)).fetchone()

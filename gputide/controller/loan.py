@@ -89,6 +89,8 @@ class Loan:
                 preparing.result()  # If it failed, the job need not wait for the moves.
                 if all(mover.use == "training" for mover in self.movers):
                     break
+            elif host.clock() - self.began_s > host.stall_s:
+                raise GputideError(f"its folder was not ready after {host.stall_s:g} s")
             # A GPU that could not be moved turns round. The policy decides what the rest do.
             if any(mover.goal != "training" for mover in self.movers) or not await self._wait():
                 return False

@@ -23,10 +23,12 @@ from gputide.lending.snapshot import (
     PoolView,
     Reservation,
     Snapshot,
+    Stage,
 )
 
 # Loading code, data and a checkpoint, which the controller cannot see a job do.
 _JOB_START_S = 15
+_LATE_HORIZONS = 2
 
 
 class Controller:
@@ -67,7 +69,7 @@ class Controller:
         serving = self._journal.settled_gpus("serving")
         placed = {override.gpu: override.host for override in self._overrides.in_force("move")}
         for mover in self.movers:
-            mover.resume_on(placed.get(mover.gpu.id) or mover.gpu.home)
+            mover.resume_on(placed.get(mover.gpu.id) or serving.get(mover.gpu.uuid, mover.gpu.home))
             if mover.gpu.uuid in serving:
                 self._routing.add(mover.gpu.uuid, mover.serving_host)
         for job in self._jobs.unfinished():
@@ -104,13 +106,15 @@ class Controller:
     def _pool(self) -> PoolView:
         routing, loan = self._routing, self._borrower.loan
         job = loan.job if loan else next(iter(self._jobs.unfinished()), None)
-        kept = {override.gpu for override in self._overrides.in_force("cordon", "move")}
+        kept = {
+            override.gpu: override.label for override in self._overrides.in_force("cordon", "move")
+        }
         ahead_s = self._clock() - self._wall_s()
         gpus = []
         for mover in self.movers:
             uuid, stage = mover.gpu.uuid, self._borrower.stage(mover)
-            rps = routing.ranker_rps(uuid) if stage == "serving" else routing.expected_rps(uuid)
-            gpus.append(GpuView(uuid, stage, rps, mover.barred, mover.gpu.id in kept))
+            rps = self._counted_rps(mover, stage)
+            gpus.append(GpuView(uuid, stage, rps, mover.barred, kept.get(mover.gpu.id, "")))
         return PoolView(
             gpus=tuple(gpus),
             capacity=routing.capacity(),
@@ -122,6 +126,14 @@ class Controller:
             ),
             shadow=self.in_shadow,
         )
+
+    def _counted_rps(self, mover: Mover, stage: Stage) -> float:
+        """Counting on a GPU that is stuck on its way home would put off the recall of others."""
+        late_s = min(self.lender.policy.recall_deadline_s, _LATE_HORIZONS * self.lender.horizon_s)
+        late = mover.problem or self._clock() - mover.set_out_s > late_s
+        if stage == "serving" or (mover.goal == "serving" and stage == "returning" and late):
+            return self._routing.ranker_rps(mover.gpu.uuid)
+        return self._routing.expected_rps(mover.gpu.uuid)
 
     def _carry_out(self, decision: Decision) -> None:
         self._record(decision)

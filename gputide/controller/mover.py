@@ -50,6 +50,7 @@ class Mover:
         self.host: str | None = gpu.home
         self.problem: str | None = None
         self.on_trial = False
+        self.set_out_s = clock()
         # The seconds that each step of its latest trip has taken.
         self.took_s: dict[str, float] = {}
         self._hosts = {"serving": gpu.home, "training": training_host}
@@ -107,13 +108,13 @@ class Mover:
                 await self._attempt()
             elif await self._lost_its_lease():
                 self._record("move", "lease_lost", "lost its lease; starting it again")
-                self._arrived = False
+                self._set_out()
             else:
                 await self._pause(self._timing.check_s)
 
     def _set_out(self) -> None:
-        self._journal.record_placement(self.gpu.uuid, self.goal, "plan")
-        self._arrived, self.took_s = False, {}
+        self._journal.record_placement(self.gpu.uuid, self.goal, self._hosts[self.goal], "plan")
+        self._arrived, self.took_s, self.set_out_s = False, {}, self._clock()
         self._redirected.set()
 
     async def _lost_its_lease(self) -> bool:
@@ -146,13 +147,13 @@ class Mover:
                     await self._take(step, move)
         if self._is_outdated(move):
             return
-        self._journal.record_placement(self.gpu.uuid, move.goal, None)
+        self._journal.record_placement(self.gpu.uuid, move.goal, move.target, None)
         ready = "serves" if move.goal == "serving" else "is ready to train"
         self._record("move", move.goal, f"{ready} on {move.target}")
         self.step, self.problem, self._failures, self._arrived = None, None, 0, True
 
     async def _take(self, step: Step, move: Move) -> None:
-        self._journal.record_placement(self.gpu.uuid, move.goal, step)
+        self._journal.record_placement(self.gpu.uuid, move.goal, move.target, step)
         self.step, began_s = step, self._clock()
         try:
             await self._steps.take(step, move)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from datetime import UTC
 
 import httpx
 from starlette.types import ASGIApp
@@ -95,9 +96,12 @@ def _surroundings(plan: SitePlan, http: httpx.AsyncClient) -> Surroundings:
 
 def _seed(plan: SitePlan) -> dict[int, float]:
     """The file was checked when the site started. Its loss since must not stop recalls."""
+    schedule = plan.config.schedule
     if path := plan.config.policy.forecast_seed:
         try:
-            return seed_history(read_trace(path, plan.config.schedule.timezone), time.time())
+            return seed_history(
+                read_trace(path, schedule.timezone), time.time(), schedule.zone or UTC
+            )
         except BadDataError as error:
             log.error("the forecast starts without its seed: %s", error)
     return {}

@@ -23,6 +23,7 @@ _WARM_UP_TIMEOUT_S = 240
 
 
 class Step(StrEnum):
+    REACH_TARGET = "reach target"
     STOP_ROUTING = "stop routing"
     END_LEASE = "end lease"
     RELEASE = "release"
@@ -45,7 +46,10 @@ class Move:
         return self.goal == "serving" and self.source == self.target
 
     def steps(self) -> list[Step]:
-        steps = [] if self.stays_serving else [Step.STOP_ROUTING]
+        # A host that does not answer could never release the GPU again. Going home needs no leave.
+        homeward = self.goal == "serving" and self.target == self.gpu.home
+        steps = [] if homeward or self.stays_serving else [Step.REACH_TARGET]
+        steps += [] if self.stays_serving else [Step.STOP_ROUTING]
         if self.source is not None:
             steps += [Step.END_LEASE]
         if self.source not in (None, self.target):
@@ -86,6 +90,7 @@ class Steps:
         }
         self._poll_s = poll_s
         self._actions: dict[Step, Callable[[Move], Awaitable[None]]] = {
+            Step.REACH_TARGET: self._reach_target,
             Step.STOP_ROUTING: self._stop_routing,
             Step.END_LEASE: self._end_lease,
             Step.RELEASE: lambda move: self._source_agent(move).release(move.gpu.uuid),
@@ -106,6 +111,9 @@ class Steps:
         with contextlib.suppress(HostError):
             return await self._agents[host].live_lease(serving_lease(gpu)) is None
         return False
+
+    async def _reach_target(self, move: Move) -> None:
+        await self._agents[move.target].status()
 
     async def _stop_routing(self, move: Move) -> None:
         self.routing.remove(move.gpu.uuid)
@@ -143,7 +151,7 @@ class Steps:
             await agent.start_lease(lease, LeaseRequest(purpose="serving", gpus=[gpu.uuid]))
             await self._scaler.scale(gpu.uuid, 1)
             self.routing.add(gpu.uuid, move.target)
-            while not self.routing.ranker_rps(gpu.uuid):
+            while not self.routing.is_warm(gpu.uuid):
                 if not await agent.live_lease(lease):
                     raise HostError(f"its Ray node died; see logs/lease-{lease}.log")
                 await asyncio.sleep(self._poll_s)

@@ -20,7 +20,6 @@ from gputide.controller.steps import Steps
 from gputide.controller.workspace import Workspaces
 from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.drivers.base import ChassisDriver
-from gputide.lending.forecast.forecaster import Forecaster
 from gputide.lending.forecast.season import Season
 from gputide.lending.lender import Lender
 from gputide.serving.control import GatewayClient, GatewayState
@@ -57,7 +56,7 @@ class Parts:
         self.measurements = Measurements(database)
         history = {**(seed or {}), **self.measurements.load_history()}
         season = Season(config.schedule.zone, history, self.measurements.record_load)
-        self.lender = Lender(config.policy, config.slo, Forecaster(season, config.slo), clock())
+        self.lender = Lender(config.policy, config.slo, season, clock())
         self.routing = Routing(around.gateways, self._take_reading)
         steps = Steps(
             around.chassis,

@@ -7,6 +7,7 @@ from gputide.lending.snapshot import Reservation, Snapshot
 
 # A lend needs this much more room than keeping one does, so that noise cannot undo it.
 HYSTERESIS = 1.06
+_STANDARD_ERRORS = 3
 
 
 class Demand(NamedTuple):
@@ -35,6 +36,7 @@ def demand_to_lend(snapshot: Snapshot, policy: PolicySettings, now_s: float) -> 
     """Looks back over `policy.calm_s`, and as far beyond the time that a recall takes."""
     peak, outlook = snapshot.evidence.calm_peak_rps, snapshot.outlook
     rps = HYSTERESIS * max(peak, outlook.lately_rps, outlook.later_rps)
+    rps += _STANDARD_ERRORS * outlook.chance_rps
     reserved = _reservation_within(snapshot, _lead_s(snapshot, policy) + policy.calm_s, now_s)
     if reserved and reserved.rps > rps:
         return _reserved_demand(reserved, now_s)

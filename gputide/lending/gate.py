@@ -70,11 +70,15 @@ def burning(evidence: Evidence, slo: SloSettings) -> Objection | None:
     return Objection("slo", f"the SLO is burning: {_misses(recent, slo)}")
 
 
-def trial_objection(evidence: Evidence, slo: SloSettings, now_s: float) -> Objection | None:
+def trial_objection(
+    evidence: Evidence, policy: PolicySettings, slo: SloSettings, now_s: float
+) -> Objection | None:
     """Undoing a trial costs nothing, so little is needed. One miss may be chance."""
     trial = evidence.trial
     if trial.missed > 1 + (1 - slo.target) * trial.answered:
         return Objection("trial_failed", f"without them, {_misses(trial, slo)}")
+    if evidence.covered_s < max(policy.calm_s, RATE_WINDOW_S):
+        return Objection("stale", "the gateways' counts have begun anew")
     return blindness(evidence, now_s, STALE_AFTER_S)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from gputide.lending import gate
 from gputide.lending.forecast.forecaster import Forecaster
+from gputide.lending.forecast.season import Season
 from gputide.lending.policy import decide
 from gputide.lending.recalls import is_overloaded
 from gputide.lending.settings import PolicySettings
@@ -31,13 +32,13 @@ class Lender:
         self,
         policy: PolicySettings,
         slo: SloSettings,
-        forecaster: Forecaster,
+        season: Season,
         now_s: float,
         max_gap_s: float = gate.STALE_AFTER_S,
     ) -> None:
         self.policy = policy
         self.slo = slo
-        self.forecaster = forecaster
+        self.forecaster = Forecaster(season, policy, slo)
         self._calm_s = max(policy.calm_s, RATE_WINDOW_S)
         keep_s = max(gate.EVIDENCE_WINDOW_S, policy.trial_s, gate.BURN_VETOES[-1][0] * self._calm_s)
         self.traffic = TrafficLog(keep_s=keep_s, calm_s=policy.calm_s, max_gap_s=max_gap_s)
@@ -68,7 +69,7 @@ class Lender:
         self._past = self._past._replace(restart_s=took_s)
 
     def snapshot(self, pool: PoolView, wall_s: float) -> Snapshot:
-        outlook = self.forecaster.outlook(wall_s, self.horizon_s, self.policy.calm_s)
+        outlook = self.forecaster.outlook(wall_s, self.horizon_s)
         return Snapshot(pool, self._evidence(), outlook, self._past)
 
     def decide(self, pool: PoolView, now_s: float, wall_s: float) -> Decision:

@@ -4,7 +4,8 @@ from gputide.lending import gate
 from gputide.lending.demand import Demand, demand_to_keep, demand_to_lend
 from gputide.lending.gate import Objection
 from gputide.lending.settings import PolicySettings
-from gputide.lending.snapshot import AWAY, Decision, GpuView, JobView, Snapshot
+from gputide.lending.snapshot import AWAY, Decision, GpuView, JobView, PoolView, Snapshot
+from gputide.lending.traffic import RATE_WINDOW_S
 from gputide.serving.settings import SloSettings
 from gputide.wording import count
 
@@ -29,11 +30,8 @@ def offer(
     if moving := pool.at("returning", "leaving"):
         return refuse("moving", f"waiting for {count(len(moving), 'GPU')} to arrive")
     if most < least:
-        return refuse(
-            "too_few",
-            f"it needs {count(least, 'GPU')}, but {len(usable)} can be lent and "
-            f"policy.min_serving_gpus is {policy.min_serving_gpus}",
-        )
+        why = _why_so_few(pool, policy)
+        return refuse("too_few", f"it needs {count(least, 'GPU')}, and {most} can be lent: {why}")
     if not policy.gate:
         reason = f"lend {count(most, 'GPU')} to {job.id}: the gate is off"
         return Decision("lend", "ungated", reason, job.id, _uuids(usable[:most]))
@@ -68,11 +66,21 @@ def why_needed(
         return None
     if len(others) < policy.min_serving_gpus:
         return f"policy.min_serving_gpus is {policy.min_serving_gpus}"
-    if now_s - snapshot.evidence.observed_at_s > gate.STALE_AFTER_S:
-        return "the gateways' counts are stale"
+    evidence = snapshot.evidence
+    if now_s - evidence.observed_at_s > gate.STALE_AFTER_S or evidence.covered_s < RATE_WINDOW_S:
+        return "the gateways' counts are stale, or have only just begun"
     demand = demand_to_keep(snapshot._replace(pool=pool), policy, now_s)
     holds = pool.capacity.holds_rps(sum(gpu.capacity_rps for gpu in others), slo)
     return f"{demand.reason}, and the others hold {holds:.1f}" if demand.rps > holds else None
+
+
+def _why_so_few(pool: PoolView, policy: PolicySettings) -> str:
+    causes = [gpu.kept for gpu in pool.gpus if gpu.kept]
+    if broken := sum(gpu.barred or gpu.stage == "quarantined" for gpu in pool.gpus):
+        causes.append(f"{count(broken, 'GPU')} failed to move")
+    if policy.min_serving_gpus:
+        causes.append(f"policy.min_serving_gpus is {policy.min_serving_gpus}")
+    return "; ".join(causes) or "the site has no more"
 
 
 def _above_floor(serving: list[GpuView], usable: list[GpuView], policy: PolicySettings) -> int:

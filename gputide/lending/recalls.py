@@ -40,7 +40,7 @@ def needed_recall(
 
     back, why = _fewest_to_return(snapshot, job, away, demand, policy, slo)
     if on_trial := pool.at("trial"):
-        why = why or gate.trial_objection(snapshot.evidence, slo, now_s)
+        why = why or gate.trial_objection(snapshot.evidence, policy, slo, now_s)
         why = why or (_SHADOW if pool.shadow else None)
         back += [gpu for gpu in on_trial if why and gpu not in back]
     if len(away) - len(back) < job.min_gpus:
@@ -84,8 +84,8 @@ def _fewest_to_return(
     """Those that are already on their way back count as if they served."""
     pool = snapshot.pool
     back = [gpu for gpu in away if gpu.kept]
-    why = Objection("kept", "an operator has cordoned or placed it") if back else None
-    at_home = len(pool.at("serving", "returning"))
+    why = Objection("kept", back[0].kept) if back else None
+    at_home = sum(gpu.capacity_rps > 0 for gpu in pool.at("serving", "returning"))
     rankers_rps = pool.rankers_rps("serving", "returning") + sum(gpu.capacity_rps for gpu in back)
     for gpu in (gpu for gpu in away if not gpu.kept):
         holds = pool.capacity.holds_rps(rankers_rps, slo)

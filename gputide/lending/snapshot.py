@@ -16,12 +16,13 @@ AWAY: tuple[Stage, ...] = ("trial", "leaving", "lent")
 class GpuView(NamedTuple):
     uuid: str
     stage: Stage
-    # While serving, zero unless every gateway routes to it. Otherwise what it is expected to score.
+    # While serving, zero unless every gateway routes to it. Otherwise what it is expected to score,
+    # which is zero for one whose return is in trouble.
     capacity_rps: float = 0.0
     # Its last trip to the training host failed, so it is not sent again for now.
     barred: bool = False
-    # An operator has cordoned it or placed it by hand.
-    kept: bool = False
+    # The override that keeps it out of loans, if any.
+    kept: str = ""
 
 
 class JobView(NamedTuple):

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputide.config.schema import Config
-from gputide.lending.forecast.forecaster import Forecaster
 from gputide.lending.forecast.season import Season
 from gputide.lending.lender import Lender
 from gputide.traces import Trace
@@ -35,8 +34,8 @@ class SeparatePools:
     """What the peak would need, and what would train as much round the clock."""
 
     serving_gpus: int
-    training_gpus: int
-    gpus_saved: int
+    training_gpus: float
+    gpus_saved: float
 
 
 @dataclass(frozen=True)
@@ -44,17 +43,27 @@ class Comparison:
     policies: dict[str, Score]
     separate_pools: SeparatePools
     hours: float
+    step_s: float
     peak_load: float
     site: SiteModel
     measured_site: bool
+    settings: dict[str, float]
     notes: list[str]
     simulated: bool = True
 
 
 def compare(
-    courses: Mapping[str, Course], load: Load, site: SiteModel, trace: Trace, *, measured_site: bool
+    courses: Mapping[str, Course],
+    load: Load,
+    site: SiteModel,
+    trace: Trace,
+    config: Config,
+    *,
+    measured_site: bool,
 ) -> Comparison:
+    short = int(_needed(load, site).max()) - site.gpus
     notes = {
+        f"The peak does not fit this pool: it needs {count(short, 'more GPU')}.": short > 0,
         f"{count(trace.empty_steps, 'step')} without a row, taken as 0.": trace.empty_steps,
         f"{count(trace.merged_rows, 'row')} added to another in one step.": trace.merged_rows,
     }
@@ -62,9 +71,16 @@ def compare(
         policies={name: score(c, courses["oracle"], load, site) for name, c in courses.items()},
         separate_pools=_separate_pools(courses["gputide"], load, site),
         hours=round(trace.duration_s / 3600, 4),
+        step_s=trace.step_s,
         peak_load=round(float(load.rps.max()) / (site.gpus * site.gpu_rps), 6),
         site=site,
         measured_site=measured_site,
+        settings={
+            "slo.threshold_ms": config.slo.threshold_ms,
+            "slo.target": config.slo.target,
+            "policy.calm_s": config.policy.calm_s,
+            "policy.trial_s": config.policy.trial_s,
+        },
         notes=[note for note, cases in notes.items() if cases],
     )
 
@@ -82,8 +98,8 @@ def play_all(load: Load, site: SiteModel, config: Config) -> dict[str, Course]:
 
 def play_gputide(load: Load, site: SiteModel, config: Config) -> Course:
     policy = config.policy
-    forecaster = Forecaster(Season(config.schedule.zone or UTC), config.slo)
-    lender = Lender(policy, config.slo, forecaster, load.start_s, max_gap_s=math.inf)
+    season = Season(config.schedule.zone or UTC)
+    lender = Lender(policy, config.slo, season, load.start_s, max_gap_s=math.inf)
     site = dataclasses.replace(site, job_stop_s=min(site.job_stop_s, policy.job_stop_s))
     return replay(load, site, Gputide(site, lender))
 
@@ -102,8 +118,8 @@ def score(course: Course, oracle: Course, load: Load, site: SiteModel) -> Score:
 
 def _separate_pools(course: Course, load: Load, site: SiteModel) -> SeparatePools:
     serving = min(site.gpus, int(_needed(load, site).max()))
-    training = math.ceil(course.working.mean())
-    return SeparatePools(serving, training, serving + training - site.gpus)
+    training = round(float(course.working.mean()), 1)
+    return SeparatePools(serving, training, round(max(0.0, serving + training - site.gpus), 1))
 
 
 def _oracle(load: Load, site: SiteModel) -> Course:

@@ -22,10 +22,12 @@ _CHART_POINTS = 4000
 def summary(result: Comparison, load: Load, courses: Mapping[str, Course]) -> str:
     site, pools = result.site, result.separate_pools
     heading = (
-        f"Simulated: {result.hours:,.1f} h of traffic, peaking at {result.peak_load:.0%} of "
-        f"{count(site.gpus, 'GPU')}. The CPU is worth {site.cpu_rps / site.gpu_rps:.2g} GPUs,\n"
+        f"Simulated: {result.hours:,.1f} h of traffic in steps of {result.step_s:g} s, "
+        f"peaking at {result.peak_load:.0%} of "
+        f"{count(site.gpus, 'GPU')}.\nThe CPU is worth {site.cpu_rps / site.gpu_rps:.2g} GPUs, "
         f"a move takes {site.move_s:.3g} s, and a ranker starts in {site.start_s:.3g} s"
-        f"{', as far as this site has measured them' if result.measured_site else ''}."
+        f"{', as far as this site has measured them' if result.measured_site else ''}.\n"
+        f"{', '.join(f'{key}={value:g}' for key, value in result.settings.items())}"
     )
     header = ("POLICY", "SLO", "GPU-HOURS LENT", "OF ORACLE", "USEFUL", "MOVES")
     rows = [

@@ -1,5 +1,6 @@
 """The policies that `simulate` plays: gputide's own, and two that shops would otherwise use."""
 
+import heapq
 import math
 from collections import deque
 from datetime import datetime, tzinfo
@@ -109,6 +110,8 @@ class Gputide(_Job):
         self._capacity = Capacity(site.cpu_rps, lone_s=site.lone_s, burst_s=site.burst_s)
         self._job = JobView("the job", 1, site.gpus)
         self._requests = self._answers = self._missed = 0.0
+        # When each recall under way will end, and how long it will then have taken.
+        self._recalls: list[tuple[float, float]] = []
         self._views: dict[tuple[str, ...], tuple[GpuView, ...]] = {}
         lender.measured_restart(site.job_stop_s + site.job_start_s)
 
@@ -121,13 +124,15 @@ class Gputide(_Job):
         self._lender.record(now_s, now_s, [counts], queued=0)
 
     def act(self, pool: ModelPool, now_s: float) -> bool:
+        while self._recalls and self._recalls[0][0] <= now_s:
+            self._lender.measured_recall(heapq.heappop(self._recalls)[1])
         loan = LoanView(self.began_s) if pool.at("leaving", "lent") else None
         view = PoolView(self._view(pool), self._capacity, self._job, loan)
         decision = self._lender.decide(view, now_s, now_s)
         gpus = list(map(int, decision.gpus))
         if decision.action == "recall":
             if (home_s := self._recall(pool, gpus, now_s)) > now_s:
-                self._lender.measured_recall(home_s - now_s)
+                heapq.heappush(self._recalls, (home_s, home_s - now_s))
         elif (decision.action, decision.code) == ("lend", "trial"):
             pool.try_without(gpus)
         elif decision.action == "lend":

@@ -16,7 +16,7 @@ _LONGEST_TICK_S = 10
 _MOST_TICKS = 10_000_000
 # While nothing is under way, a policy is asked less often, which keeps long traces quick.
 _LOOKS_APART = 6
-_LONGEST_PAUSE_S = 60
+_LONGEST_PAUSE_S = 150
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tests.controller.world import QUIET_RPS, RUSH_RPS
 
 
 def test_in_twenty_cycles_no_ranker_is_stopped_while_it_still_gets_work(world):
-    """`benchmarks.lending cycles` does the same on a live site."""
+    """ray#63995. `benchmarks.lending cycles` does the same on a live site."""
     job = world.submit()
     for _ in range(20):
         world.run_until_job_runs(job)
@@ -23,6 +23,8 @@ def test_in_twenty_cycles_no_ranker_is_stopped_while_it_still_gets_work(world):
 
 
 def test_a_kept_alive_connection_outlives_its_hosts_ranker(gateway):
+    """ray#41726"""
+
     def ask():
         reply = gateway.http.post("/v1/recommend", json={"user_id": "user-3"})
         stream = reply.extensions["network_stream"]
@@ -36,6 +38,7 @@ def test_a_kept_alive_connection_outlives_its_hosts_ranker(gateway):
 
 @pytest.mark.parametrize("step", [Step.END_LEASE, Step.DETACH, Step.ATTACH])
 def test_a_move_reversed_midway_never_costs_the_floor_its_running_ranker(new_world, step):
+    """ray#43034"""
     world = new_world("policy.min_serving_gpus=1", gpus=3)
     floor = world.lease("host-2", "serve-gpu-2")
     world.submit()
@@ -51,6 +54,7 @@ def test_a_move_reversed_midway_never_costs_the_floor_its_running_ranker(new_wor
 
 
 def test_noisy_load_at_the_threshold_moves_little_and_misses_nothing(world):
+    """ray#63279"""
     world.submit(1, at_most=2)
     rng = Random(0)
     for _ in range(150):
@@ -63,6 +67,7 @@ def test_noisy_load_at_the_threshold_moves_little_and_misses_nothing(world):
 
 @pytest.mark.parametrize("fault", ["down", "frozen"])
 def test_counts_from_only_one_of_two_gateways_never_permit_a_loan(world, fault):
+    """ray#63131"""
     world.kill_controller()
     world.gateways.append(other := FakeGateway(world.clock, world.ranker_runs))
     setattr(other, fault, True)
@@ -76,6 +81,7 @@ def test_counts_from_only_one_of_two_gateways_never_permit_a_loan(world, fault):
 
 
 def test_counts_that_stand_still_are_stale_and_not_a_quiet_night(world):
+    """ray#65892"""
     world.run_until_job_runs(world.submit())
     world.gateway.frozen, world.gateway.rps = True, RUSH_RPS
     world.run_until(world.all_serve)
@@ -83,6 +89,7 @@ def test_counts_that_stand_still_are_stale_and_not_a_quiet_night(world):
 
 
 def test_losing_telemetry_never_cuts_serving_capacity(world):
+    """keda#6659"""
     world.run_for(20)
     world.gateway.down = True
     for host in world.hosts.values():
@@ -94,6 +101,7 @@ def test_losing_telemetry_never_cuts_serving_capacity(world):
 
 
 def test_an_elastic_job_cannot_retake_a_recalled_gpu(world):
+    """kueue#13797"""
     job = world.submit(1, at_most=2)
     world.run_until_job_runs(job).obeys = False
     world.gateway.rps = 22
@@ -106,6 +114,8 @@ def test_an_elastic_job_cannot_retake_a_recalled_gpu(world):
 
 
 class TestALoanEndsWithItsJob:
+    """kueue#13413"""
+
     @pytest.fixture
     def world(self, new_world):
         return new_world("policy.job_stall_s=20")

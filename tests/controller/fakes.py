@@ -78,6 +78,7 @@ class FakeGateway:
         self.ranker_rps = GPU_RPS
         self.queued = 0
         self.frozen = False
+        self.never_warm = set()
         self.heard_at_s = clock()
         self.down = False
         self.counts = Counts(run="first")
@@ -99,6 +100,7 @@ class FakeGateway:
         self._warm_at_s = {
             route.gpu: self._warm_at_s.get(route.gpu, self._clock() + WARM_UP_S)
             for route in routes
+            if route.gpu not in self.never_warm
             if route.gpu in self._warm_at_s or self._ranker_runs(route)
         }
         rankers = dict.fromkeys(self.rankers, GPU_RPS)

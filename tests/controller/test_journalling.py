@@ -42,7 +42,7 @@ def test_a_recalled_job_leaves_its_whole_story(world):
         ("lend", "calm"),
         ("hold", "on_loan"),
         ("job", "running"),
-        ("recall", "forecast"),
+        ("recall", "load"),
         ("hold", "stopping"),
         ("job", "queued"),
         ("hold", "moving"),
@@ -83,4 +83,4 @@ def test_each_step_is_journalled_before_it_is_taken(world, monkeypatch):
 
     assert ("training", "detach") in taken
     assert journalled == taken
-    assert world.journal.settled_gpus("training") == {gpu.uuid for gpu in world.pool.gpus}
+    assert world.journal.settled_gpus("training").keys() == {gpu.uuid for gpu in world.pool.gpus}

@@ -125,6 +125,14 @@ def test_only_a_long_silence_of_the_agent_ends_a_loan(world, silence_s, attempts
     assert world.jobs.get(job).attempts == attempts
 
 
+def test_a_job_whose_folder_never_gets_ready_fails(new_world):
+    world = new_world("policy.job_stall_s=20")
+    world.loop.thread_s = 1000
+    job = world.submit()
+    world.run_until(lambda: world.jobs.get(job).state == "failed")
+    world.run_until(world.all_serve)
+
+
 @pytest.mark.parametrize("error", [GputideError("the disk is full"), KeyError("the disk is full")])
 def test_a_job_whose_folder_cannot_be_made_fails_and_the_controller_lives(world, error):
     world.workspaces.error = error

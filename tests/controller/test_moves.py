@@ -4,7 +4,7 @@ import pytest
 
 from gputide.controller.steps import Step
 from gputide.fabric.agent.agent import Agent
-from tests.controller.fakes import WARM_UP_S
+from tests.controller.fakes import WARM_UP_S, FakeGateway
 from tests.controller.world import QUIET_RPS, RUSH_RPS
 from tests.fabric.fake_host import FakeLease
 
@@ -62,7 +62,7 @@ def test_a_recall_at_any_step_of_a_lend_brings_the_gpus_home(world, step):
 
 @pytest.mark.parametrize(
     ("goal", "step"),
-    [("training", step) for step in LENDING_STEPS] + [("serving", step) for step in Step],
+    [("training", step) for step in LENDING_STEPS] + [("serving", step) for step in list(Step)[1:]],
 )
 def test_a_new_controller_takes_over_at_any_step(world, goal, step):
     job, mover = world.submit(), world.movers["gpu-1"]
@@ -155,6 +155,36 @@ def test_a_lease_that_will_not_end_keeps_its_gpus(world):
     assert world.owners() == ["host-2", "host-2"]
     lease.refusals_to_end = 0
     world.run_until(world.all_serve)
+
+
+def test_no_gpu_sets_out_for_a_host_that_does_not_answer(new_world):
+    world = new_world(gpus=3)
+    world.hosts["host-3"].down = True
+    world.submit(1, at_most=3)
+    world.run_for(45)
+
+    assert world.owners() == ["host-1", "host-2", "host-3"]
+    assert world.uses()[:2] == ["serving", "serving"]
+    assert any("reach target failed" in reason for reason in world.reasons())
+
+
+def test_a_gpu_stuck_on_its_way_home_does_not_keep_the_others_away(world):
+    world.run_until_job_runs(world.submit(1, at_most=2))
+    world.gateway.never_warm = {world.pool.gpus[1].uuid}
+    world.gateway.rps = 22
+    world.run_until(lambda: world.gateway.rankers, within_s=60)
+    assert world.gateway.rankers == {world.pool.gpus[0].uuid}
+
+
+def test_a_dead_gateway_does_not_hold_up_the_rankers_of_a_live_one(new_world):
+    world = new_world(gpus=4)
+    world.kill_controller()
+    world.gateways.append(other := FakeGateway(world.clock, world.ranker_runs))
+    world.start_controller()
+    world.run_until_job_runs(world.submit(4, at_most=4))
+    other.down = True
+    world.order("recall")
+    world.run_until(world.all_serve, within_s=40)
 
 
 def lease_dies(host):

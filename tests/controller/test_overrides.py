@@ -75,7 +75,9 @@ def test_a_moved_gpu_serves_there_and_goes_home_only_when_it_can_be_spared(world
     lease = world.lease("host-2", "serve-gpu-1")
     restart(world)
     world.gateway.rps = RUSH_RPS
-    world.run_for(60)
+    world.run_for(50)
+    restart(world)
+    world.run_for(10)
     assert (world.owners(), lease.state) == (["host-2", "host-2"], "ready")
 
     world.gateway.rps = 5

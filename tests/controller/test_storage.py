@@ -32,9 +32,9 @@ def reopen(tmp_path):
 def test_the_journal_survives_a_reopen(reopen):
     journal, _ = reopen()
     journal.record("lend", "calm", "it is quiet", "job-1")
-    journal.record_placement("GPU-a", "serving", None)
-    journal.record_placement("GPU-b", "serving", None)
-    journal.record_placement("GPU-b", "serving", "attach")
+    journal.record_placement("GPU-a", "serving", "host-1", None)
+    journal.record_placement("GPU-b", "serving", "host-1", None)
+    journal.record_placement("GPU-b", "serving", "host-1", "attach")
     journal.set_mark("nightly", NOON)
 
     journal, _ = reopen()

@@ -4,7 +4,6 @@ import copy
 
 from gputide.config.loading import load_config
 from gputide.lending.capacity import Capacity
-from gputide.lending.forecast.forecaster import Forecaster
 from gputide.lending.forecast.season import Season
 from gputide.lending.lender import Lender
 from gputide.lending.snapshot import GpuView, JobView, LoanView, PoolView
@@ -18,7 +17,7 @@ STAGES["Q"] = "quarantined"
 def pool(stages, wants=(1, 4), kept="", barred="", **fields):
     """A letter of `STAGES` for each of the GPUs a, b, c and d. With one lent, a loan runs."""
     gpus = tuple(
-        GpuView(name, STAGES[stage], 40, name in barred, name in kept)
+        GpuView(name, STAGES[stage], 40, name in barred, "a cordon" if name in kept else "")
         for name, stage in zip("abcdefgh", stages, strict=False)
     )
     fields.setdefault("loan", LoanView(began_s=-1e6) if "L" in stages else None)
@@ -32,8 +31,8 @@ class Story:
         config = load_config(None, ["policy.calm_s=30", *settings])
         self.now_s = start_s
         self.counts = Counts("run")
-        forecaster = Forecaster(season or Season(config.schedule.zone), config.slo)
-        self.lender = Lender(config.policy, config.slo, forecaster, self.now_s)
+        season = season or Season(config.schedule.zone)
+        self.lender = Lender(config.policy, config.slo, season, self.now_s)
         self._report(queued=0)
 
     def traffic(self, seconds, rps, missed=0, queued=0, test=False):

@@ -79,7 +79,7 @@ def test_a_load_test_counts_now_but_is_not_remembered():
 
 def test_the_margin_starts_wide_narrows_when_right_and_widens_when_wrong():
     margin = Margin(tolerance=0.003)
-    assert margin.over(100) == 40
+    assert margin.over(100) == 30
     for _ in range(6 * 60):
         margin.learn(100, 100, seconds=60)
     assert margin.over(100) == 3
@@ -90,7 +90,7 @@ def test_the_margin_starts_wide_narrows_when_right_and_widens_when_wrong():
 
 def test_the_first_shoppers_of_a_new_site_do_not_spoil_the_margin():
     story = Story().traffic(240, 0).traffic(300, 6)
-    assert outlook(story).margin_rps < 0.4 * 6
+    assert outlook(story).margin_rps < 0.3 * 6
 
 
 def test_one_flash_sale_does_not_spoil_the_margin():
@@ -100,10 +100,24 @@ def test_one_flash_sale_does_not_spoil_the_margin():
     assert margin.over(100) < 5
 
 
+def test_bursts_that_recur_are_expected_until_they_stop():
+    story, view = Story("policy.calm_s=120").traffic(300, 10), pool("SSSS")
+    lent = [len(story.traffic(20, 100).traffic(380, 10).decide(view).gpus) for _ in range(3)]
+    assert lent == [4, 1, 1]
+    assert len(story.traffic(500, 10).decide(view).gpus) == 4
+
+
+def test_a_winter_trace_seeds_a_summer_morning_by_the_clock():
+    day = [100 * (hour == 8) for hour in range(24)]
+    history = seed_history(Trace(at(2, 0, zone=BERLIN), 3600, day), at(31, 20), BERLIN)
+    busy = [hour for hour in range(20) if history[at(31, hour, zone=BERLIN) // SLOT_S]]
+    assert busy == [8]
+
+
 def test_an_old_trace_seeds_the_same_weekday_and_hour():
     hours = [3600 * (100 * (hour // 24) + hour % 24) for hour in range(7 * 24)]
     monday_2019 = datetime(2019, 11, 25, tzinfo=UTC).timestamp()
-    history = seed_history(Trace(monday_2019, 3600, hours), now_s=at(12, 9))
+    history = seed_history(Trace(monday_2019, 3600, hours), at(12, 9), UTC)
     wednesday_noon = at(11, 12) // SLOT_S
     assert history[wednesday_noon] == history[wednesday_noon - 7 * DAY_SLOTS] == 212
     assert max(history) == at(12, 9) // SLOT_S - 1

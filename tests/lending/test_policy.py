@@ -107,6 +107,10 @@ class TestTrials:
             "cd",
         )
 
+    def test_a_reset_of_the_counts_undoes_it(self, story):
+        story.counts.run = "restarted"
+        assert story.traffic(8, 10).outcome(pool("LLTT")) == ("recall", "stale", "cd")
+
     def test_silence_undoes_it_without_the_grace_that_a_loan_gets(self, story):
         assert story.silence(6).outcome(pool("LLTT")) == ("recall", "stale", "cd")
 
@@ -155,6 +159,11 @@ class TestRecalls:
     def test_a_cordon_and_the_floor_take_back_single_gpus(self):
         assert quiet().outcome(pool("LLLL", kept="c")) == ("recall", "kept", "c")
         assert quiet("policy.min_serving_gpus=1").outcome(pool("LLLQ")) == ("recall", "floor", "a")
+
+    def test_a_floor_whose_ranker_takes_no_traffic_is_made_up(self):
+        *lent, floor = pool("LLLS").gpus
+        tripped = pool("LLLS")._replace(gpus=(*lent, floor._replace(capacity_rps=0)))
+        assert quiet("policy.min_serving_gpus=1").outcome(tripped) == ("recall", "floor", "a")
 
     def test_gpus_left_by_a_job_go_home_unless_the_next_can_use_them(self):
         assert quiet().outcome(pool("LLSS", wants=None, loan=None)) == ("recall", "done", "ab")

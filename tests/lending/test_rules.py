@@ -23,7 +23,7 @@ class Days(RuleBasedStateMachine):
         )
         self.stages, self.wants, self.loan = dict.fromkeys("abcd", "S"), (1, 4), None
         self.kept, self.shadow, self.reservations = "", False, ()
-        self.seconds, self.heard_s = [], 0
+        self.seconds, self.heard_s, self.returning_s = [], 0, 0
         self.play(25, missed_share=0)
 
     @rule(rps=st.sampled_from([0, 5, 10, 30, 60, 200]))
@@ -35,10 +35,11 @@ class Days(RuleBasedStateMachine):
     def play(self, seconds, missed_share):
         for _ in range(seconds):
             missed = round(self.rps * missed_share)
-            if self.story.now_s - self.heard_s >= 5:
-                self.seconds.clear()
+            silent_s = self.story.now_s - self.heard_s
             self.story.traffic(1, self.rps, missed)
-            self.seconds.append((self.rps, missed))
+            # A reading covers a short silence before it. After a long one it covers nothing.
+            covered = [*self.seconds, *[(0, 0)] * silent_s, (self.rps, missed)]
+            self.seconds = covered if silent_s < 5 else []
             self.heard_s = self.story.now_s
             self.decide()
 
@@ -50,13 +51,15 @@ class Days(RuleBasedStateMachine):
     @rule()
     def a_gateway_restarts(self):
         self.story.counts.run += "+"
-        self.seconds.clear()
-        self.play(1, missed_share=0)
+        self.story.traffic(1, self.rps)
+        self.seconds, self.heard_s = [], self.story.now_s
+        self.decide()
 
     @precondition(lambda self: {"V", "R"} & set(self.stages.values()))
     @rule()
     def moves_end(self):
         self.stages = {gpu: {"V": "L", "R": "S"}.get(s, s) for gpu, s in self.stages.items()}
+        self.loan = None if self.loan and self.loan.stopping else self.loan
         self.decide()
 
     @rule(wants=st.sampled_from([None, (1, 4), (1, 1), (2, 3), (4, 4)]))
@@ -88,6 +91,8 @@ class Days(RuleBasedStateMachine):
         )
         decision = self.story.decide(view)
         assert decision.reason
+        if self.at("R"):
+            self.returning_s = self.story.now_s
         if decision.action == "lend":
             self.check_lend(decision)
             self.stages |= dict.fromkeys(decision.gpus, NEXT_STAGE[decision.action, decision.code])
@@ -97,7 +102,7 @@ class Days(RuleBasedStateMachine):
             assert decision.gpus
             assert set(decision.gpus) <= self.at("TVL")
             self.stages |= dict.fromkeys(decision.gpus, "R")
-            self.loan = self.loan if self.at("VL") else None
+            self.loan = LoanView(0, stopping=True) if self.loan else None
         self.check_what_stays_away()
 
     def check_lend(self, decision):
@@ -106,14 +111,17 @@ class Days(RuleBasedStateMachine):
         assert self.story.now_s - self.heard_s <= 5
         came_from = {"trial": "S", "calm": "T", "resume": "VL"}[decision.code]
         assert set(decision.gpus) <= self.at(came_from) - set(self.kept)
+        if decision.code == "calm":
+            assert self.story.now_s - self.tried_s >= 2
         if decision.code == "trial":
+            self.tried_s = self.story.now_s
             staying = len(self.at("S")) - len(decision.gpus)
             assert staying >= self.floor
             assert len(self.seconds) >= 10
             assert sum(rps for rps, _ in self.seconds[-120:]) >= 100
             answered, missed = map(sum, zip(*self.seconds[-10:], strict=True))
-            assert answered / 10 < self.holds(staying)
-            assert missed <= 0.01 * max(answered, 100 + 200)
+            assert min(rps for rps, _ in self.seconds[-10:]) < self.holds(staying)
+            assert missed <= 0.01 * max(answered, 300)  # Thin traffic is judged over longer.
 
     def check_what_stays_away(self):
         """Rule 3, and so rule 1: nothing puts off a recall that is due."""
@@ -127,8 +135,10 @@ class Days(RuleBasedStateMachine):
         assert all(
             r.rps <= self.holds(at_home) for r in self.reservations if r.starts_s <= now_s + 240
         )
-        if len(self.seconds) > 5:
-            assert sum(rps for rps, _ in self.seconds[-5:]) / 5 <= self.holds(at_home)
+        if len(self.seconds) >= 10:
+            assert min(rps for rps, _ in self.seconds[-10:]) <= self.holds(at_home)
+        failing = [rps and missed >= 0.2 * rps for rps, missed in self.seconds[-25:]]
+        assert sum(map(bool, failing)) < 25 or self.story.now_s - self.returning_s < 25
 
     def at(self, stages):
         return {gpu for gpu, stage in self.stages.items() if stage in stages}

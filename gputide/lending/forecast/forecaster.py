@@ -4,9 +4,11 @@ import bisect
 import math
 from typing import NamedTuple
 
+from gputide.lending.forecast.bursts import Bursts
 from gputide.lending.forecast.margin import Margin
 from gputide.lending.forecast.persistence import Persistence
 from gputide.lending.forecast.season import Season
+from gputide.lending.settings import PolicySettings
 from gputide.lending.traffic import RATE_WINDOW_S, TrafficLog, Window
 from gputide.serving.settings import SloSettings
 
@@ -17,6 +19,8 @@ _TREND_STEP_S = 120.0
 _EARLIER_S = 60.0
 _SAMPLE_S = 10.0
 _KEPT_S = 3600.0
+# In calm times: by default, an hour and a half.
+_BURST_MEMORY = 9
 # The morning's rise may come this much sooner than it did before.
 _EARLY_S = 600.0
 # Of the error budget, the share that the margin may leave uncovered. Far less is really missed,
@@ -32,6 +36,8 @@ class Outlook(NamedTuple):
     later_rps: float = 0.0
     lately_rps: float = 0.0
     margin_rps: float = 0.0
+    # The standard error of the level.
+    chance_rps: float = 0.0
     horizon_s: float = 0.0
     # The load of a minute ago.
     earlier_rps: float = 0.0
@@ -48,7 +54,9 @@ class _Sample(NamedTuple):
 class Forecaster:
     """Times are seconds since 1970."""
 
-    def __init__(self, season: Season, slo: SloSettings) -> None:
+    def __init__(self, season: Season, policy: PolicySettings, slo: SloSettings) -> None:
+        self._calm_s = policy.calm_s
+        self._bursts = Bursts(_BURST_MEMORY * policy.calm_s)
         self.season = season
         self._margin = Margin(_BUDGET_SHARE * (1 - slo.target))
         self._persistence = Persistence()
@@ -70,6 +78,7 @@ class Forecaster:
         made = self._sample_at(now_s - since_s / 2 - horizon_s)
         if made and made.natural and natural:
             self._margin.learn(made.forecast_rps, self._level_rps, since_s)
+            self._bursts.observe(now_s, self._level_rps, made.forecast_rps)
             self._persistence.learn(made.mean_rps, made.level_rps, self._level_rps, since_s)
         self._persistence.follow(self._level_rps, abs(since_s))
         sample = _Sample(
@@ -80,17 +89,18 @@ class Forecaster:
         if now_s - self._times[0] > 2 * (_KEPT_S + horizon_s):
             del self._times[: len(self._times) // 2], self._samples[: len(self._samples) // 2]
 
-    def outlook(self, now_s: float, horizon_s: float, loan_s: float) -> Outlook:
+    def outlook(self, now_s: float, horizon_s: float) -> Outlook:
         soon = self._peak(now_s, horizon_s)
-        later = self._peak(now_s, horizon_s, beyond_s=loan_s)
-        recent = self._samples[bisect.bisect_left(self._times, now_s - loan_s) :]
+        later = self._peak(now_s, horizon_s, beyond_s=self._calm_s)
+        recent = self._samples[bisect.bisect_left(self._times, now_s - self._calm_s) :]
         lately = max([soon, *[sample.forecast_rps for sample in recent]])
-        margin = self._margin.over(soon)
+        margin, burst = self._margin.over(soon), self._bursts.expected_rps(now_s)
         earlier = self._sample_at(now_s - _EARLIER_S) or next(iter(self._samples), None)
         return Outlook(
-            soon_rps=soon + margin,
-            later_rps=later + self._margin.over(later),
+            soon_rps=max(soon + margin, burst),
+            later_rps=max(later + self._margin.over(later), burst),
             lately_rps=lately + self._margin.over(lately),
+            chance_rps=math.sqrt(self._level_rps / _LEVEL_WINDOWS_S[-1]),
             margin_rps=margin,
             horizon_s=horizon_s,
             earlier_rps=earlier.level_rps if earlier else self._level_rps,

@@ -11,8 +11,8 @@ _HALF_LIFE_S = 86_400
 _GROWTH = 0.6
 _LEAST_SHARE = 0.03
 # A site that has just begun to watch knows nothing of its errors.
-_FIRST_SHARE = 0.4
-_FIRST_HALF_LIFE_S = 3600
+_FIRST_SHARE = 0.3
+_FIRST_HALF_LIFE_S = 1800
 # Errors are weighed against at least this much traffic, or a site's first jolt would rule for days.
 _LEAST_JUDGED_S = 6 * 3600
 

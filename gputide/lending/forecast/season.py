@@ -60,12 +60,11 @@ class Season:
         history: Mapping[int, float] | None = None,
         on_slot: Callable[[int, float], None] = lambda *_: None,
     ) -> None:
-        self._zone = zone
         self._on_slot = on_slot
         self._rps: dict[int, float] = {}
         self._lags = (_Lag(days=1), _Lag(days=7))
         self._slot, self._seconds, self._requests = 0, 0.0, 0.0
-        self._earlier_slot = functools.lru_cache(4096)(self._find_earlier_slot)
+        self._earlier_slot = functools.lru_cache(4096)(functools.partial(earlier_slot, zone=zone))
         self._peaks = functools.lru_cache(8)(self._find_peaks)
         for slot, rps in sorted((history or {}).items()):
             self._add(slot, rps)
@@ -110,6 +109,8 @@ class Season:
             del self._rps[next(iter(self._rps))]
         self._peaks.cache_clear()
 
-    def _find_earlier_slot(self, slot: int, days: int) -> int:
-        earlier = datetime.fromtimestamp(slot * SLOT_S, self._zone) - timedelta(days=days)
-        return int(earlier.timestamp() // SLOT_S)
+
+def earlier_slot(slot: int, days: int, zone: tzinfo | None) -> int:
+    """The one at the same time on the clock."""
+    earlier = datetime.fromtimestamp(slot * SLOT_S, zone) - timedelta(days=days)
+    return int(earlier.timestamp() // SLOT_S)

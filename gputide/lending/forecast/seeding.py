@@ -1,20 +1,22 @@
 """Turns a trace into a history that reaches up to now."""
 
 import math
+from datetime import tzinfo
 
-from gputide.lending.forecast.season import DAY_SLOTS, KEPT_SLOTS, SLOT_S
+from gputide.lending.forecast.season import DAY_SLOTS, KEPT_SLOTS, SLOT_S, earlier_slot
 from gputide.traces import Trace
 
 
-def seed_history(trace: Trace, now_s: float) -> dict[int, float]:
+def seed_history(trace: Trace, now_s: float, zone: tzinfo | None) -> dict[int, float]:
     """Repeats it by whole weeks, so that weekdays stay in place; a shorter one, by days."""
     known = _by_slot(trace)
-    period = 7 * DAY_SLOTS if len(known) >= 7 * DAY_SLOTS else DAY_SLOTS
+    days = 7 if len(known) >= 7 * DAY_SLOTS else 1
     now, newest = int(now_s // SLOT_S), max(known)
     history = {}
     for slot in range(now - KEPT_SLOTS, now):
-        source = slot if slot in known else slot - period * math.ceil((slot - newest) / period)
-        if source in known:
+        periods = 0 if slot in known else (slot - newest) // (days * DAY_SLOTS)
+        sources = (earlier_slot(slot, days * (periods + more), zone) for more in range(3))
+        if (source := next((each for each in sources if each in known), None)) is not None:
             history[slot] = known[source]
     return history
 
