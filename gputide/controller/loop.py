@@ -172,7 +172,7 @@ class Controller:
         placed = {override.gpu for override in self._overrides.in_force("move")}
         for mover in self.movers:
             lapsed = mover.serving_host != mover.gpu.home and mover.gpu.id not in placed
-            if lapsed and not (self.in_shadow or mover.on_trial or self.why_needed(mover)):
+            if lapsed and not (self.in_shadow or mover.use == "moving" or self.why_needed(mover)):
                 mover.serve_on(mover.gpu.home)
 
     def _wall_s(self) -> float:

@@ -70,6 +70,7 @@ def test_a_cordoned_gpu_comes_home_and_stays(world):
 
 
 def test_a_moved_gpu_serves_there_and_goes_home_only_when_it_can_be_spared(world):
+    world.run_for(5)
     world.order("move", gpu="gpu-1", host="host-2", lasts="30s")
     world.run_until(lambda: world.uses() == ["serving"] * 2)
     lease = world.lease("host-2", "serve-gpu-1")

@@ -16,7 +16,7 @@ class TestLending:
     def test_a_lend_at_peak_is_refused_with_the_figures(self):
         assert Story().traffic(60, 100).decide(ALL_OR_NONE).reason == (
             "no lend to job-1: load reached 100.0 req/s in the last 30 s, and with the forecast "
-            "and its margin 148.4 must fit; without 4 GPUs, serving holds 15.7"
+            "and its margin 143.3 must fit; without 4 GPUs, serving holds 15.7"
         )
 
     @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ class Days(RuleBasedStateMachine):
             assert len(self.seconds) >= 10
             assert sum(rps for rps, _ in self.seconds[-120:]) >= 100
             answered, missed = map(sum, zip(*self.seconds[-10:], strict=True))
-            assert min(rps for rps, _ in self.seconds[-10:]) < self.holds(staying)
+            assert self.mean_rps(10) < self.holds(staying)
             assert missed <= 0.01 * max(answered, 300)  # Thin traffic is judged over longer.
 
     def check_what_stays_away(self):
@@ -135,10 +135,14 @@ class Days(RuleBasedStateMachine):
         assert all(
             r.rps <= self.holds(at_home) for r in self.reservations if r.starts_s <= now_s + 240
         )
-        if len(self.seconds) >= 10:
-            assert min(rps for rps, _ in self.seconds[-10:]) <= self.holds(at_home)
+        assert self.mean_rps(5) <= self.holds(at_home)
         failing = [rps and missed >= 0.2 * rps for rps, missed in self.seconds[-25:]]
         assert sum(map(bool, failing)) < 25 or self.story.now_s - self.returning_s < 25
+
+    def mean_rps(self, seconds):
+        """Zero where it is not known to the second, as next to a silence."""
+        rates = [rps for rps, _ in self.seconds[-seconds - 1 :]]
+        return sum(rates[1:]) / seconds if len(rates) > seconds and all(rates) else 0
 
     def at(self, stages):
         return {gpu for gpu, stage in self.stages.items() if stage in stages}

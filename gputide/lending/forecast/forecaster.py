@@ -15,6 +15,7 @@ from gputide.serving.settings import SloSettings
 _LEVEL_WINDOWS_S = (RATE_WINDOW_S, 10, 20, 30)
 # A change of this many standard deviations of chance is followed at once.
 _SIGNIFICANT = 4
+_ROUNDING_S = 1e-6
 _TREND_STEP_S = 120.0
 _EARLIER_S = 60.0
 _SAMPLE_S = 10.0
@@ -60,13 +61,14 @@ class Forecaster:
         self.season = season
         self._margin = Margin(_BUDGET_SHARE * (1 - slo.target))
         self._persistence = Persistence()
-        self._level_rps = 0.0
+        self._level_rps = self._steady_s = 0.0
         self._times: list[float] = []
         self._samples: list[_Sample] = []
 
     def observe(self, now_s: float, window: Window, traffic: TrafficLog, horizon_s: float) -> None:
         self.season.observe(now_s, window.seconds, window.shoppers)
-        steady = _steady_window(traffic)
+        steady = _steady_window(traffic, self._steady_s + window.seconds)
+        self._steady_s = steady.seconds
         self._level_rps = steady.rps
 
         since_s = now_s - self._times[-1] if self._times else math.inf
@@ -126,11 +128,14 @@ class Forecaster:
         return self._samples[index - 1] if index else None
 
 
-def _steady_window(traffic: TrafficLog) -> Window:
-    """The longest recent window that holds no change which chance cannot explain."""
+def _steady_window(traffic: TrafficLog, most_s: float) -> Window:
+    """The longest recent window that holds no change which chance cannot explain.
+
+    `most_s` keeps it from reaching back over a change that was found before.
+    """
     steady = traffic.last(_LEVEL_WINDOWS_S[0])
     for seconds in _LEVEL_WINDOWS_S[1:]:
-        longer = traffic.last(seconds)
+        longer = traffic.last(max(steady.seconds, min(seconds, most_s)) - _ROUNDING_S)
         if older_s := longer.seconds - steady.seconds:
             older_rps = (longer.arrivals - steady.arrivals) / older_s
             chance = math.sqrt(max(longer.rps, 1) * (1 / steady.seconds + 1 / older_s))
