@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Flags for the demo or for pytest, such as: make demo ARGS="--gpus 2"
+# Flags for the demo, such as: make demo ARGS="--gpus 2"
 ARGS ?=
 
 .PHONY: demo test test-fast lint install
@@ -9,11 +9,12 @@ ARGS ?=
 demo: $(VENV)/.installed
 	$(BIN)/gputide demo $(ARGS)
 
-test: $(VENV)/.installed-dev
-	$(BIN)/pytest $(ARGS)
+# Sites run one at a time: each needs the whole machine.
+test: test-fast
+	$(BIN)/pytest -m ray
 
 test-fast: $(VENV)/.installed-dev
-	$(BIN)/pytest -m "not ray" $(ARGS)
+	$(BIN)/pytest -m "not ray" --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

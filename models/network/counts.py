@@ -28,4 +28,4 @@ class ShopCounts(NamedTuple):
         return self.items[:, HALF_LIVES_DAYS.index(POPULAR_HALF_LIFE_DAYS)]
 
     def to(self, device: torch.device) -> Self:
-        return self._make(tensor.to(device) for tensor in self)
+        return type(self)(*(tensor.to(device) for tensor in self))

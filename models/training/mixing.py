@@ -5,7 +5,7 @@ On its own training orders the network looks far better than it is, and would ge
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -54,12 +54,18 @@ def fit_mixer(scorer: Scorer, log: EventLog, questions: Sequence[Question]) -> M
     if not sheet.logits.isfinite().all():
         return mixer
     batches = [
-        rows for _ in range(_EPOCHS) for rows in torch.randperm(len(questions)).split(_BATCH_SIZE)
+        rows
+        for _ in range(_EPOCHS)
+        for rows in torch.split(torch.randperm(len(questions)), _BATCH_SIZE)
     ]
     layers = [*mixer.pair_layer.parameters(), *mixer.shopper_layer.parameters()]
     linear = [mixer.logit_weight, mixer.count_weights, mixer.evidence_weights]
+    groups: list[dict[str, Any]] = [
+        {"params": [*layers, mixer.output_weights]},
+        {"params": linear, "weight_decay": 0},
+    ]
     optimiser = torch.optim.AdamW(
-        [{"params": [*layers, mixer.output_weights]}, {"params": linear, "weight_decay": 0}],
+        groups,
         weight_decay=_WEIGHT_DECAY,
         fused=True,
     )
