@@ -19,7 +19,8 @@ from gputide.site.client import AdminClient
 from gputide.site.supervisor import Site
 
 # Of all GPUs' capacity, and of the gateway CPU's. Even one GPU's peak is too much for the CPU.
-_PEAK_LOAD = 0.4
+# Two cores must really score the peak, so it stays well under what the pacing would allow.
+_PEAK_LOAD = 0.25
 _LEAST_PEAK_LOAD = 1.5
 _NIGHT_LOAD = 0.3
 
