@@ -47,6 +47,8 @@ class Controller:
         self.movers = movers
         self.lender = lender
         self.decision = Decision("hold", "starting", "the controller is starting")
+        # From the GPUs' arrival until the job worked, in the last loan.
+        self.job_start_s: float | None = None
         self._clock = training_host.clock
         self.recalls = RecallTimer(lender, journal, measurements, self._clock)
         self._routing = routing
@@ -157,9 +159,10 @@ class Controller:
             self._journal.record(decision.action, decision.code, decision.reason, decision.job_id)
 
     def _review(self, loan: Loan) -> None:
-        if loan.told_at_s is not None and loan.lease_start_s is not None:
-            stop_s = self._clock() - loan.told_at_s
-            self.lender.measured_restart(stop_s + loan.lease_start_s + _JOB_START_S)
+        if loan.lease_start_s is not None:
+            self.job_start_s = loan.lease_start_s + _JOB_START_S
+            if loan.told_at_s is not None:
+                self.lender.measured_restart(self._clock() - loan.told_at_s + self.job_start_s)
         if loan.failure and (lent := self._borrower.lent()):
             reason = f"the loan to {loan.job.id} broke down: {loan.failure}"
             gpus = tuple(mover.gpu.uuid for mover in lent)

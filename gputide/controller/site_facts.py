@@ -28,6 +28,7 @@ def site_facts(parts: Parts) -> dict[str, float]:
         "lone_s": capacity.lone_s,
         "burst_s": capacity.burst_s,
         "parallel_starts": parts.around.parallel_starts,
+        **({"job_start_s": start_s} if (start_s := parts.controller.job_start_s) else {}),
         **_times(parts.measurements.recalls(RECALLS_REMEMBERED)),
     }
 

@@ -113,7 +113,6 @@ class Gputide(_Job):
         # When each recall under way will end, and how long it will then have taken.
         self._recalls: list[tuple[float, float]] = []
         self._views: dict[tuple[str, ...], tuple[GpuView, ...]] = {}
-        lender.measured_restart(site.job_stop_s + site.job_start_s)
 
     def observe(self, now_s: float, seconds: float, requests: float, missed: float) -> None:
         self._requests += requests
@@ -126,6 +125,8 @@ class Gputide(_Job):
     def act(self, pool: ModelPool, now_s: float) -> bool:
         while self._recalls and self._recalls[0][0] <= now_s:
             self._lender.measured_recall(heapq.heappop(self._recalls)[1])
+        if self.stopped_s > -math.inf:  # Like a site, it knows a restart's cost only after one.
+            self._lender.measured_restart(self._site.job_stop_s + self._site.job_start_s)
         loan = LoanView(self.began_s) if pool.at("leaving", "lent") else None
         view = PoolView(self._view(pool), self._capacity, self._job, loan)
         decision = self._lender.decide(view, now_s, now_s)
