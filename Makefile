@@ -14,7 +14,7 @@ test: test-fast
 	$(BIN)/pytest -m ray
 
 test-fast: $(VENV)/.installed-dev
-	$(BIN)/pytest -m "not ray" --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not ray" --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
