@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from gputide.controller.borrower import Borrower
-from gputide.controller.jobs import Job, JobQueue
+from gputide.controller.jobs import Job
 from gputide.controller.journal import Journal
 from gputide.controller.loan import Loan, TrainingHost
 from gputide.controller.measurements import Measurements
@@ -53,7 +53,7 @@ class Controller:
         self.recalls = RecallTimer(lender, journal, measurements, self._clock)
         self._routing = routing
         self._training_host = training_host
-        self._jobs: JobQueue = training_host.jobs
+        self._jobs = training_host.jobs
         self._journal = journal
         self._overrides = overrides
         self._borrower = Borrower(movers, training_host)

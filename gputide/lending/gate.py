@@ -28,6 +28,11 @@ class Objection(NamedTuple):
     reason: str
 
 
+def calm_window_s(policy: PolicySettings) -> float:
+    """Less than one window would give no rate."""
+    return max(policy.calm_s, RATE_WINDOW_S)
+
+
 def blindness(evidence: Evidence, now_s: float, limit_s: float) -> Objection | None:
     """Probes keep every gateway busy, so counts that stand still are as bad as none."""
     if (age_s := now_s - evidence.observed_at_s) > limit_s:
@@ -48,7 +53,7 @@ def lend_objection(
     blind = blindness(evidence, now_s, STALE_AFTER_S)
     if blind and blind.code == "stale":
         return blind
-    needed_s, record = max(policy.calm_s, RATE_WINDOW_S), evidence.record
+    needed_s, record = calm_window_s(policy), evidence.record
     if evidence.covered_s < needed_s:
         watched = f"{evidence.covered_s:.0f} s of the {needed_s:g} s needed"
         return Objection("thin", f"traffic has been watched for {watched}")
@@ -77,7 +82,7 @@ def trial_objection(
     trial = evidence.trial
     if trial.missed > 1 + (1 - slo.target) * trial.answered:
         return Objection("trial_failed", f"without them, {_misses(trial, slo)}")
-    if evidence.covered_s < max(policy.calm_s, RATE_WINDOW_S):
+    if evidence.covered_s < calm_window_s(policy):
         return Objection("stale", "the gateways' counts have begun anew")
     return blindness(evidence, now_s, STALE_AFTER_S)
 

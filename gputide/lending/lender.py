@@ -11,7 +11,7 @@ from gputide.lending.policy import decide
 from gputide.lending.recalls import is_overloaded
 from gputide.lending.settings import PolicySettings
 from gputide.lending.snapshot import Burn, Decision, Evidence, Past, PoolView, Snapshot
-from gputide.lending.traffic import RATE_WINDOW_S, TrafficLog
+from gputide.lending.traffic import TrafficLog
 from gputide.serving.control import Counts
 from gputide.serving.settings import SloSettings
 
@@ -39,7 +39,7 @@ class Lender:
         self.policy = policy
         self.slo = slo
         self.forecaster = Forecaster(season, policy, slo)
-        self._calm_s = max(policy.calm_s, RATE_WINDOW_S)
+        self._calm_s = gate.calm_window_s(policy)
         keep_s = max(gate.EVIDENCE_WINDOW_S, policy.trial_s, gate.BURN_VETOES[-1][0] * self._calm_s)
         self.traffic = TrafficLog(keep_s=keep_s, calm_s=policy.calm_s, max_gap_s=max_gap_s)
         self._observed_at_s = now_s

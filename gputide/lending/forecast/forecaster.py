@@ -15,6 +15,7 @@ from gputide.serving.settings import SloSettings
 _LEVEL_WINDOWS_S = (RATE_WINDOW_S, 10, 20, 30)
 # A change of this many standard deviations of chance is followed at once.
 _SIGNIFICANT = 4
+# So that rounding cannot pull one more reading into a window.
 _ROUNDING_S = 1e-6
 _TREND_STEP_S = 120.0
 _EARLIER_S = 60.0
