@@ -1,5 +1,7 @@
 """Errors whose message is written for the operator."""
 
+from collections.abc import Collection
+
 
 class FabricError(Exception):
     """An operation on the chassis or on a host failed."""
@@ -11,3 +13,11 @@ class ChassisError(FabricError):
 
 class HostError(FabricError):
     """A host could not start or end a lease, or could not see or let go of a GPU."""
+
+
+class HeldError(HostError):
+    """Processes still have a GPU open. The message names them."""
+
+    def __init__(self, message: str, pids: Collection[int]) -> None:
+        super().__init__(message)
+        self.pids = frozenset(pids)

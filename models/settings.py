@@ -1,4 +1,4 @@
-"""The `[training]` section of the configuration."""
+"""The `[training]` and `[model]` sections of the configuration."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,4 +24,12 @@ class TrainingSettings(BaseModel):
         ge=0,
         lt=2**32,
         description="Fixes the first weights, the batches and the dropout.",
+    )
+
+
+class ModelSettings(BaseModel, frozen=True, extra="forbid", populate_by_name=True):
+    class_: str | None = Field(
+        None,
+        alias="class",
+        description="Your own torch module to train and serve, as FILE.py:Class or module:Class.",
     )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from gputide.fabric.hardware.base import GpuReading
+from gputide.fabric.telemetry.readings import GpuReading
 
 Purpose = Literal["serving", "training"]
 

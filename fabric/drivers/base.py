@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from gputide.fabric.errors import ChassisError
+from gputide.fabric.telemetry.readings import PortCounters
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class ChassisDriver(Protocol):
 
     async def detach(self, gpu_uuid: str) -> None:
         """Take a GPU from its host, which must have released it: a chassis cannot tell."""
+
+    async def ports(self) -> list[PortCounters]:
+        """Empty if the chassis reports none."""
 
     async def aclose(self) -> None:
         """Close the connections to the chassis."""

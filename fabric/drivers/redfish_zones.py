@@ -11,6 +11,7 @@ from gputide.fabric.drivers.redfish_client import RedfishClient
 from gputide.fabric.drivers.redfish_resources import Zone
 from gputide.fabric.drivers.redfish_topology import Topology, discover_topology
 from gputide.fabric.errors import ChassisError
+from gputide.fabric.telemetry.readings import PortCounters
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,9 @@ class RedfishZonesDriver:
                 return
             zone = zoning.zone_of_host(gpu.host)
             await self._write(self._remove(zone, zoning.topology.gpus[gpu_uuid].uri), gpu, None)
+
+    async def ports(self) -> list[PortCounters]:
+        return []
 
     async def aclose(self) -> None:
         await self._client.aclose()

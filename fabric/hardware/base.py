@@ -1,19 +1,8 @@
 """What the agent needs from its host's hardware."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
-
-@dataclass(frozen=True)
-class GpuReading:
-    """A value is None where the device cannot say."""
-
-    uuid: str
-    utilization: float | None  # from 0 to 1
-    memory_used_bytes: int | None
-    memory_total_bytes: int | None
-    power_w: float | None
-    temperature_c: float | None
+from gputide.fabric.telemetry.readings import GpuReading
 
 
 class Hardware(Protocol):
@@ -22,14 +11,21 @@ class Hardware(Protocol):
     def visible_gpus(self) -> list[str]:
         """The GPUs that this host sees now."""
 
+    def admit(self, uuid: str) -> None:
+        """Call once the chassis has attached the GPU. Returns when it is fit for a lease.
+
+        Also takes back a GPU that was released but never detached. Safe to repeat, and quick if
+        there is nothing to do. It fails within 50 s.
+        """
+
     def claim(self, uuid: str) -> None:
         """Call before a lease starts on the GPU. Fails if the host does not see it."""
 
     def release(self, uuid: str) -> None:
         """Call after the GPU's lease has ended, and detach only if this returns.
 
-        Fails, naming the holders, if a process still has the GPU. Safe to repeat, also when the
-        GPU is already gone.
+        Raises HeldError if a process still has the GPU. Safe to repeat, also when the GPU is
+        already gone. It fails within 50 s.
         """
 
     def readings(self) -> list[GpuReading]:

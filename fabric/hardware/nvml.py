@@ -8,7 +8,7 @@ from typing import Any
 import pynvml
 
 from gputide.fabric.errors import HostError
-from gputide.fabric.hardware.base import GpuReading
+from gputide.fabric.telemetry.readings import GpuReading
 
 Handle = Any  # NVML's opaque reference to a device, valid for one session
 
@@ -28,6 +28,10 @@ class NvmlHardware:
     def visible_gpus(self) -> list[str]:
         with self._session():
             return list(self._handles())
+
+    def admit(self, uuid: str) -> None:
+        if uuid not in self.visible_gpus():
+            raise HostError(f"This host does not see {uuid}.")
 
     def claim(self, uuid: str) -> None:
         visible = self.visible_gpus()

@@ -3,7 +3,7 @@
 import httpx
 
 from gputide.fabric.errors import HostError
-from gputide.fabric.hardware.base import GpuReading
+from gputide.fabric.telemetry.readings import GpuReading
 
 TIMEOUT_S = 15
 
@@ -21,6 +21,10 @@ class SimulatedHardware:
 
     def visible_gpus(self) -> list[str]:
         return list(self._ask("GET", "gpus").json())
+
+    def admit(self, uuid: str) -> None:
+        if uuid not in self.visible_gpus():
+            raise HostError(f"This host does not see {uuid}.")
 
     def claim(self, uuid: str) -> None:
         self._ask("PUT", f"holds/{uuid}")

@@ -17,7 +17,7 @@ from gputide.config.schema import SIMULATED_DEFAULTS, Config
 from gputide.errors import UsageError
 
 KEYS: dict[str, FieldInfo] = {
-    f"{section}.{name}": field
+    f"{section}.{field.alias or name}": field
     for section, settings in Config()
     for name, field in type(settings).model_fields.items()
 }

@@ -4,9 +4,11 @@ from collections.abc import Collection
 
 from pydantic import BaseModel, Field
 
+from gputide.fabric.drivers.settings import ChassisSettings
 from gputide.lending.settings import PolicySettings, ScheduleSettings
 from gputide.models.events.settings import StoreSettings
-from gputide.models.settings import TrainingSettings
+from gputide.models.settings import ModelSettings, TrainingSettings
+from gputide.models.storage.settings import StorageSettings
 from gputide.serving.settings import ApiSettings, RankerSettings, SloSettings
 
 
@@ -26,12 +28,15 @@ class SimSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
 
 class Config(BaseModel, frozen=True, extra="forbid"):
+    chassis: ChassisSettings = ChassisSettings()
     api: ApiSettings = ApiSettings()
     store: StoreSettings = StoreSettings()
+    storage: StorageSettings = StorageSettings()
     slo: SloSettings = SloSettings()
     policy: PolicySettings = PolicySettings()
     schedule: ScheduleSettings = ScheduleSettings()
     training: TrainingSettings = TrainingSettings()
+    model: ModelSettings = ModelSettings()
     ranker: RankerSettings = RankerSettings()
     sim: SimSettings = SimSettings()
 

@@ -18,7 +18,7 @@ from gputide.controller.status import (
 )
 from gputide.controller.wiring import Parts
 from gputide.fabric.errors import HostError
-from gputide.fabric.hardware.base import GpuReading
+from gputide.fabric.telemetry.readings import GpuReading
 from gputide.lending import gate
 from gputide.lending.capacity import Capacity
 from gputide.lending.snapshot import PoolView

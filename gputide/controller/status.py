@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from gputide.controller.measurements import RecallTimes
 from gputide.controller.overrides import Override
-from gputide.fabric.hardware.base import GpuReading
+from gputide.fabric.telemetry.readings import GpuReading
 
 Use = Literal["serving", "training", "moving", "quarantined"]
 

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from gputide.controller.steps import Step
-from gputide.fabric.hardware.base import GpuReading
+from gputide.fabric.telemetry.readings import GpuReading
 from tests.controller.fakes import FakeGateway
 from tests.controller.world import QUIET_RPS, RUSH_RPS
 

@@ -2,8 +2,8 @@ import pynvml
 import pytest
 
 from gputide.fabric.errors import HostError
-from gputide.fabric.hardware.base import GpuReading
 from gputide.fabric.hardware.nvml import NvmlHardware
+from gputide.fabric.telemetry.readings import GpuReading
 from tests.fabric.fake_nvml import FakeGpu, FakeNvml
 
 

@@ -1,0 +1,1 @@
+"""What GPUs, switch ports and hosts report of themselves."""

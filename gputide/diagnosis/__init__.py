@@ -1,0 +1,1 @@
+"""Why a run was slow, from what was recorded of it."""

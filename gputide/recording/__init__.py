@@ -1,0 +1,1 @@
+"""What is written down while a job runs: its host's telemetry, and its steps."""

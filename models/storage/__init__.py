@@ -1,0 +1,1 @@
+"""Where checkpoints and models are kept: a folder, or S3."""
