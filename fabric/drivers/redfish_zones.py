@@ -120,7 +120,7 @@ class RedfishZonesDriver:
             reply = "The chassis accepted the request."
         except ChassisError as error:
             reply = str(error)
-        found_host = (await self.inventory()).gpu(gpu.uuid).host
+        found_host = (await self.inventory()).gpu(gpu.id).host
         if found_host != wanted_host:
             wanted = f"attached to {wanted_host}" if wanted_host else "detached"
             found = f"on {found_host}" if found_host else "free"

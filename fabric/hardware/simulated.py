@@ -1,7 +1,10 @@
 """A simulated host's hardware: it sees whatever the simulated chassis has given it."""
 
+from pathlib import Path
+
 import httpx
 
+from gputide.fabric.drivers.credentials import trust
 from gputide.fabric.errors import HostError
 from gputide.fabric.telemetry.readings import GpuReading
 
@@ -11,12 +14,22 @@ TIMEOUT_S = 15
 class SimulatedHardware:
     """Tells the simulator what it holds, so that a detach that comes too early is a violation."""
 
-    def __init__(self, chassis_url: str, host: str) -> None:
+    def __init__(
+        self,
+        chassis_url: str,
+        host: str,
+        login: tuple[str, str] | None = None,
+        ca_file: Path | None = None,
+    ) -> None:
         self._host = host
-        self._chassis_url = chassis_url.rstrip("/")
+        self._chassis_url = chassis_url.rstrip("/").removesuffix("/redfish/v1")
         # Calls are rare, and with no connection kept there is nothing to close or to go stale.
         self._http = httpx.Client(
-            timeout=TIMEOUT_S, limits=httpx.Limits(max_keepalive_connections=0), trust_env=False
+            auth=login,
+            verify=trust(ca_file),
+            timeout=TIMEOUT_S,
+            limits=httpx.Limits(max_keepalive_connections=0),
+            trust_env=False,
         )
 
     def visible_gpus(self) -> list[str]:

@@ -3,8 +3,11 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn
 from uuid import NAMESPACE_OID, uuid5
+
+import msgspec
 
 from gputide.fabric.errors import ChassisError
 
@@ -32,13 +35,22 @@ class SimulatedGpu:
     held: bool = False  # by a process on its host
 
 
+@dataclass
+class _Saved:
+    gpus: tuple[SimulatedGpu, ...]
+    violations: list[Violation]
+
+
 class SimulatedChassis:
     """Refuses and records what would harm a real site, which a real chassis might carry out.
 
     Methods name a GPU by its UUID. Asking for what is already so is never a violation.
+    With a `path`, every change is kept in that file, and a restart goes on from it.
     """
 
-    def __init__(self, gpus: int, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, gpus: int, clock: Callable[[], float] = time.time, path: Path | None = None
+    ) -> None:
         if gpus < 0:
             raise ChassisError(f"A chassis cannot have {gpus} GPUs; ask for 0 or more.")
         self.hosts = tuple(f"host-{n}" for n in range(1, max(gpus, 1) + 1))
@@ -47,6 +59,8 @@ class SimulatedChassis:
         )
         self.violations: list[Violation] = []
         self._clock = clock
+        self._path = path
+        self._restore()
 
     def gpu(self, uuid: str) -> SimulatedGpu:
         for gpu in self.gpus:
@@ -67,6 +81,7 @@ class SimulatedChassis:
     def attach(self, uuid: str, host: str) -> None:
         self.check_attach(uuid, host)
         self.gpu(uuid).host = host
+        self._save()
 
     def check_detach(self, uuid: str) -> None:
         gpu = self.gpu(uuid)
@@ -76,6 +91,7 @@ class SimulatedChassis:
     def detach(self, uuid: str) -> None:
         self.check_detach(uuid)
         self.gpu(uuid).host = None
+        self._save()
 
     def hold(self, uuid: str, host: str) -> None:
         self._check_host(host)
@@ -83,12 +99,14 @@ class SimulatedChassis:
         if gpu.host != host:
             self._violate(gpu, f"{host} cannot hold {gpu.id}: {gpu.host or 'no host'} owns it.")
         gpu.held = True
+        self._save()
 
     def release(self, uuid: str, host: str) -> None:
         """Does nothing if the GPU is not on that host, so a late call cannot free another's."""
         for gpu in self.gpus_on(host):
             if gpu.uuid == uuid:
                 gpu.held = False
+                self._save()
 
     def _check_host(self, host: str) -> None:
         if host not in self.hosts:
@@ -97,7 +115,25 @@ class SimulatedChassis:
 
     def _violate(self, gpu: SimulatedGpu, reason: str) -> NoReturn:
         self.violations.append(Violation(self._clock(), gpu.id, reason))
+        self._save()
         raise ViolationError(reason)
+
+    def _save(self) -> None:
+        if self._path:
+            partial = self._path.with_name(f"{self._path.name}.partial")
+            partial.write_bytes(msgspec.json.encode(_Saved(self.gpus, self.violations)))
+            partial.replace(self._path)
+
+    def _restore(self) -> None:
+        """A file from a chassis of another size, or a damaged one, is a new start."""
+        if self._path is None:
+            return
+        try:
+            saved = msgspec.json.decode(self._path.read_bytes(), type=_Saved)
+        except (FileNotFoundError, msgspec.DecodeError, UnicodeError):
+            return
+        if [gpu.uuid for gpu in saved.gpus] == [gpu.uuid for gpu in self.gpus]:
+            self.gpus, self.violations = saved.gpus, saved.violations
 
 
 def _stable_uuid(number: int) -> str:

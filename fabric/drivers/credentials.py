@@ -1,0 +1,61 @@
+"""The chassis's login and certificate authority, read from where the settings say they are."""
+
+import codecs
+import os
+import ssl
+from pathlib import Path
+
+from gputide.fabric.drivers.errors import ChassisSettingsError
+from gputide.fabric.drivers.settings import ChassisSettings
+
+PASSWORD_VARIABLE = "GPUTIDE_CHASSIS_PASSWORD"
+
+
+def chassis_login(settings: ChassisSettings) -> tuple[str, str] | None:
+    """The user's name and password, or None if no login was asked for."""
+    if not settings.username:
+        if settings.password_file:
+            raise ChassisSettingsError(
+                "chassis.password_file is set, but a login also needs chassis.username; set it."
+            )
+        return None
+    if settings.password_file:
+        source = f"chassis.password_file {settings.password_file}"
+        password = _read_text(settings.password_file, source).strip("\r\n")
+    else:
+        source, password = PASSWORD_VARIABLE, os.getenv(PASSWORD_VARIABLE, "")
+    if not password.strip() or not password.isprintable():
+        raise ChassisSettingsError(
+            f"chassis.username is {settings.username}, but {source} does not hold a password on "
+            f"one line; put it in chassis.password_file or {PASSWORD_VARIABLE}."
+        )
+    return settings.username, password
+
+
+def trust(ca_file: Path | None) -> ssl.SSLContext:
+    """Trusts that authority alone, or else the system's."""
+    if ca_file is None:
+        return ssl.create_default_context()
+    source = f"chassis.ca_file {ca_file}"
+    pem = _read_text(ca_file, source).encode("ascii", "ignore").decode()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        context.load_verify_locations(cadata="\n".join(map(str.strip, pem.splitlines())))
+    except (ssl.SSLError, ValueError):
+        raise ChassisSettingsError(
+            f"{source} holds no PEM certificate; export the authority's certificate as PEM."
+        ) from None
+    return context
+
+
+def _read_text(path: Path, source: str) -> str:
+    try:
+        data = path.expanduser().read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except OSError as error:
+        raise ChassisSettingsError(
+            f"{source} cannot be read ({error.strerror}); check the path and its permissions."
+        ) from None
+    except UnicodeError:
+        raise ChassisSettingsError(f"{source} is not text; save it as UTF-8.") from None
