@@ -1,6 +1,6 @@
 """Answers from one model version. Serving and evaluation both go through `top_k`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -8,8 +8,9 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from gputide.models.custom.model import CODE_FILE, CustomModel, CustomScorer
 from gputide.models.encoder import Encoder
-from gputide.models.errors import ModelsError
+from gputide.models.errors import BadDataError, ModelsError
 from gputide.models.events.event import Seen
 from gputide.models.history import MAX_EVENTS, History
 from gputide.models.network.scorer import Scorer
@@ -22,36 +23,47 @@ def best_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def model_from_files(files: Mapping[str, bytes], version: str) -> TrainedModel | CustomModel:
+    """Of whichever kind the files hold, and with finite weights."""
+    try:
+        model = (CustomModel if CODE_FILE in files else TrainedModel).from_files(files)
+    except BadDataError as error:
+        raise ModelsError(f"Model {version} cannot run here. {error}") from error
+    except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
+        raise ModelsError(
+            f"Model {version} is damaged: its files do not describe a network ({error}). "
+            "Restore it, or train again."
+        ) from error
+    if not model.is_finite():
+        raise ModelsError(f"Model {version} has weights that are not finite; train again.")
+    return model
+
+
 class Recommender:
     """Never changes once built, so threads may share it."""
 
-    def __init__(self, model: TrainedModel, version: str, device: str = "cpu") -> None:
+    def __init__(
+        self, model: TrainedModel | CustomModel, version: str, device: str = "cpu"
+    ) -> None:
         self.version = version
         self.item_ids: Sequence[str] = model.vocabulary.item_ids
         self.history_length = MAX_EVENTS
         self.newest_event_us = model.vocabulary.newest_event_us
-        counts, items = model.counts.recent.sort(descending=True, stable=True)
+        popularity = model.popularity if isinstance(model, CustomModel) else model.counts.recent
+        counts, items = popularity.sort(descending=True, stable=True)
         self.popular: Sequence[tuple[int, float]] = list(
             zip(items.tolist(), counts.tolist(), strict=True)
         )
         self._encoder = Encoder(model.vocabulary)
-        self._scorer = Scorer(model.network, model.counts, torch.device(device))
-        self._shopper_mixer = model.shopper_mixer.to(device)
-        self._cart_mixer = model.cart_mixer.to(device)
+        self._scores = (
+            CustomScorer(model, device)
+            if isinstance(model, CustomModel)
+            else _BuiltInScorer(model, device)
+        )
 
     @classmethod
     def load(cls, registry: Registry, version: str, device: str = "cpu") -> Self:
-        files = registry.read_files(version)
-        try:
-            model = TrainedModel.from_files(files)
-        except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
-            raise ModelsError(
-                f"Model {version} is damaged: its files do not describe a network ({error}). "
-                "Restore it, or train again."
-            ) from error
-        if not model.is_finite():
-            raise ModelsError(f"Model {version} has weights that are not finite; train again.")
-        return cls(model, version, device)
+        return cls(model_from_files(registry.read_files(version), version), version, device)
 
     def encode(self, item_ids: Iterable[str]) -> list[int]:
         """The indices of the items that this model knows, in the given order."""
@@ -81,7 +93,14 @@ class Recommender:
         with torch.inference_mode():
             return best_items(self._scores(histories), k, excluded, allowed)
 
-    def _scores(self, histories: Sequence[History]) -> torch.Tensor:
+
+class _BuiltInScorer:
+    def __init__(self, model: TrainedModel, device: str) -> None:
+        self._scorer = Scorer(model.network, model.counts, torch.device(device))
+        self._shopper_mixer = model.shopper_mixer.to(device)
+        self._cart_mixer = model.cart_mixer.to(device)
+
+    def __call__(self, histories: Sequence[History]) -> torch.Tensor:
         carts = [row for row, history in enumerate(histories) if history.is_cart]
         shoppers = [row for row, history in enumerate(histories) if not history.is_cart]
         parts = [

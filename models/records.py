@@ -16,7 +16,7 @@ T = TypeVar("T")
 class NewerFormatError(ModelsError):
     """A later gputide wrote this file."""
 
-    def __init__(self, path: Path, found: int, known: int) -> None:
+    def __init__(self, path: Path | str, found: int, known: int) -> None:
         super().__init__(
             f"{path} has format {found}, but this gputide reads up to {known}; upgrade gputide."
         )
@@ -51,22 +51,30 @@ class RecordFile(Generic[T]):
         self._adapter = TypeAdapter(kind)
         self._format = format_version
 
-    def write(self, path: Path, record: T) -> None:
+    def dumps(self, record: T) -> bytes:
         fields = {"format": self._format, **self._adapter.dump_python(record, mode="json")}
-        write_atomically(path, json.dumps(fields, indent=2).encode() + b"\n")
+        return json.dumps(fields, indent=2).encode() + b"\n"
+
+    def loads(self, content: bytes, place: Path | str) -> T:
+        """`place` is for messages."""
+        try:
+            fields = json.loads(content)
+            if fields["format"] > self._format:
+                raise NewerFormatError(place, fields["format"], self._format)
+            return self._adapter.validate_python(fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise ModelsError(
+                f"{place} is damaged; restore it from a backup, or delete it."
+            ) from error
+
+    def write(self, path: Path, record: T) -> None:
+        write_atomically(path, self.dumps(record))
 
     def read(self, path: Path) -> T | None:
         """None if there is no such file."""
         try:
-            fields = json.loads(path.read_bytes())
-            if fields["format"] > self._format:
-                raise NewerFormatError(path, fields["format"], self._format)
-            return self._adapter.validate_python(fields)
+            return self.loads(path.read_bytes(), path)
         except FileNotFoundError:
             return None
         except OSError as error:
             raise ModelsError(f"Cannot read {path}: {error.strerror}.") from error
-        except (ValueError, KeyError, TypeError) as error:
-            raise ModelsError(
-                f"{path} is damaged; restore it from a backup, or delete it."
-            ) from error
