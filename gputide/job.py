@@ -1,10 +1,18 @@
 """For training code that runs through `gputide jobs submit`."""
 
+import atexit
+import contextlib
+import functools
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, SupportsFloat
 
-__all__ = ["should_stop"]
+if TYPE_CHECKING:
+    from gputide.recording.step_files import Phase
+    from gputide.recording.steps import StepTimer
+
+__all__ = ["end_step", "phase", "should_stop"]
 
 
 def should_stop() -> bool:
@@ -28,3 +36,36 @@ def should_stop() -> bool:
     votes = torch.tensor(int(asked), device=device)
     distributed.all_reduce(votes)
     return bool(votes.item())
+
+
+def phase(name: "Phase") -> contextlib.AbstractContextManager[None]:
+    """Times a part of the step for `gputide diagnose`. Outside gputide it does nothing.
+
+    `name` is read, prepare, copy, compute, all_reduce or checkpoint.
+    """
+    timer = _timer()
+    return timer.phase(name) if timer else contextlib.nullcontext()
+
+
+def end_step(step: int, samples: int, loss: SupportsFloat | None = None) -> None:
+    """Call on every rank after each step, with the samples that this rank took in it.
+
+    Rank 0's loss and throughput go to TensorBoard files. Outside gputide it does nothing.
+    """
+    if timer := _timer():
+        timer.end_step(step, samples, loss)
+
+
+def _timer() -> "StepTimer | None":
+    run_dir = os.getenv("GPUTIDE_RUN_DIR")
+    return _timer_of(run_dir, os.getpid()) if run_dir else None
+
+
+@functools.cache
+def _timer_of(run_dir: str, pid: int) -> "StepTimer":
+    """By `pid` too, since a forked loader must not write to its parent's file."""
+    from gputide.recording.steps import StepTimer, place_in_world
+
+    timer = StepTimer(Path(run_dir), *place_in_world())
+    atexit.register(lambda: timer.close() if os.getpid() == pid else None)
+    return timer

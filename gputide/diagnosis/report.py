@@ -1,0 +1,64 @@
+"""What `diagnose` answers."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+Cause = Literal["storage", "cpu", "pcie", "communication", "straggler", "checkpoint", "gpu"]
+Bottleneck = Cause | Literal["unknown"]
+
+
+class Evidence(BaseModel):
+    cause: Cause
+    text: str
+    # What the figure was compared with: this hardware's own limit, or that of its kind.
+    ceiling: Literal["measured", "typical"] | None = None
+
+
+class Fix(BaseModel):
+    cause: Cause
+    advice: str
+    # An upper estimate: 1.5 is half as fast again.
+    speedup: float | None = None
+
+
+class RankSplit(BaseModel):
+    rank: int
+    step_ms: float
+    # By phase, with `other`. They add up to 100.
+    percent: dict[str, int]
+
+
+class Size(BaseModel):
+    """One run, or one job's attempt, in a comparison."""
+
+    name: str
+    gpus: int | None
+    bottleneck: Bottleneck
+    samples_per_s: float | None
+    gpu_use: float | None
+
+
+class Diagnosis(BaseModel):
+    bottleneck: Bottleneck
+    summary: str
+    second: Cause | None = None
+    name: str = ""
+    gpus: int | None = None
+    simulated: bool = False
+    # How long a stretch was judged, without start-up.
+    seconds: float | None = None
+    samples_per_s: float | None = None
+    # The share of the time in which the GPUs worked, from 0 to 1.
+    gpu_use: float | None = None
+    ranks: list[RankSplit] = []
+    evidence: list[Evidence] = []
+    ruled_out: list[Evidence] = []
+    missing: list[str] = []
+    fixes: list[Fix] = []
+    one_more_gpu_helps: bool | None = None
+    one_more_gpu: str = "Cannot tell."
+    # The most GPUs that would not sit idle. None unless the evidence is strong.
+    useful_gpus: int | None = None
+    sizes: list[Size] = []
+    notes: list[str] = []

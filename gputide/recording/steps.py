@@ -1,0 +1,159 @@
+"""Splits a rank's training steps into phases, and writes them down as it goes."""
+
+import contextlib
+import logging
+import os
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import SupportsFloat
+
+import msgspec
+
+from gputide.recording.board import Board
+from gputide.recording.lines import append_line
+from gputide.recording.step_files import FOLDER, OTHER, PHASES, Phase, Spent, Tally
+from gputide.recording.stopwatch import Clocks, CudaTimeline, Stopwatch, ThreadClocks
+
+# A line covers this share of the run so far. A kill loses no more, and the file grows only with
+# the logarithm of the run's length: about 1,500 lines for a night.
+_WINDOW_SHARE = 0.005
+_SHORTEST_WINDOW_S = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class StepTimer:
+    """A step is all that happens between two calls of `end_step`, on the thread that calls it.
+
+    Phases may nest. Those timed on other threads count as background work, and show what a wait
+    for a prefetching thread was spent on. If recording fails, it warns once and stops.
+    """
+
+    def __init__(
+        self,
+        run_dir: Path,
+        rank: int,
+        world_size: int | None = None,
+        *,
+        clocks: Callable[[], Clocks] = ThreadClocks,
+        now: Callable[[], float] = time.time,
+    ) -> None:
+        self._rank, self._world_size = rank, world_size or place_in_world()[1]
+        name = f"{now() * 1000:.0f}-rank-{rank}-of-{self._world_size}.jsonl"
+        self._path = Path(run_dir, FOLDER, name)
+        self._clocks, self._now = clocks, now
+        self._watches: dict[threading.Thread, Stopwatch] = {}
+        self._loop: Stopwatch | None = None
+        self._timeline: CudaTimeline | None = None
+        self._board: Board | None = None
+        self._off = False
+        self._began_s = 0.0
+        self._step = 0
+        self._loss: SupportsFloat | None = None
+        self._tally = Tally(now())
+        self._guarded(self._watch)
+
+    @contextlib.contextmanager
+    def phase(self, name: Phase) -> Iterator[None]:
+        if name not in PHASES:
+            raise ValueError(f"there is no phase {name!r}; use one of {', '.join(PHASES)}")
+        self._guarded(lambda: self._lap().open.append(name))
+        try:
+            yield
+        finally:
+            self._guarded(lambda: self._lap().open.pop())
+
+    def end_step(self, step: int, samples: int, loss: SupportsFloat | None = None) -> None:
+        """`samples` are this rank's. `loss` may be a tensor: it is read only for each line."""
+        self._guarded(lambda: self._end_step(step, samples, loss))
+
+    def close(self) -> None:
+        """What came after the last step is left out."""
+        if self._tally.steps:
+            self._guarded(self._write)
+        if self._board:
+            self._board.close()
+        self._off = True
+        self._watches.clear()
+
+    def _watch(self) -> Stopwatch:
+        thread = threading.current_thread()
+        if thread not in self._watches:
+            self._watches[thread] = Stopwatch(self._clocks())
+        return self._watches[thread]
+
+    def _lap(self) -> Stopwatch:
+        watch = self._watch()
+        watch.lap()
+        if self._timeline and watch is self._loop:
+            self._timeline.mark(watch.open[-1])
+        return watch
+
+    def _end_step(self, step: int, samples: int, loss: SupportsFloat | None) -> None:
+        first = self._loop is None
+        self._loop = self._lap()
+        spent = self._loop.take()
+        walls = self._timeline.finished() if self._timeline else None
+        self._tally.add(spent, walls, int(samples), self._now())
+        self._step, self._loss = step, self._loss if loss is None else loss
+        if first:
+            self._began_s = self._tally.end
+            self._board = Board(self._path.parents[1]) if self._rank == 0 else None
+            self._write(first=True)
+            # Importing TensorBoard's writer was start-up too.
+            self._lap().take()
+            self._timeline = _cuda_timeline()
+            return
+        length_s = max(_SHORTEST_WINDOW_S, _WINDOW_SHARE * (self._tally.start - self._began_s))
+        if self._tally.end - self._tally.start >= length_s:
+            self._write()
+
+    def _write(self, *, first: bool = False) -> None:
+        window = self._tally.window(self._rank, self._world_size, self._background(), first=first)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        append_line(self._path, msgspec.to_builtins(window))
+        if self._board:
+            self._board.add(self._step, window, self._loss)
+        self._tally, self._loss = Tally(self._now()), None
+
+    def _background(self) -> dict[str, Spent]:
+        totals: dict[str, Spent] = defaultdict(Spent)
+        for thread, watch in list(self._watches.items()):
+            if watch is not self._loop:
+                if not thread.is_alive():
+                    del self._watches[thread]
+                for name, spent in list(watch.take().items()):
+                    totals[name] += spent
+        totals.pop(OTHER, None)
+        return totals
+
+    def _guarded(self, record: Callable[[], object]) -> None:
+        if self._off:
+            return
+        try:
+            record()
+        except Exception as error:
+            self._off = True
+            log.warning("gputide has stopped timing steps, and training goes on: %r", error)
+
+
+def place_in_world() -> tuple[int, int]:
+    """This process's rank, and how many there are."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    rank, size = os.getenv("RANK", ""), os.getenv("WORLD_SIZE", "")
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else (0, 1)
+
+
+def _cuda_timeline() -> CudaTimeline | None:
+    cuda = sys.modules.get("torch.cuda")
+    if not (cuda and cuda.is_initialized()):
+        return None
+    timeline = CudaTimeline(lambda: cuda.Event(enable_timing=True))
+    timeline.mark(OTHER)
+    return timeline

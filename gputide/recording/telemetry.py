@@ -1,0 +1,63 @@
+"""`telemetry.jsonl`: a job's host and GPUs, one look a line. docs/diagnose.md has the format."""
+
+import contextlib
+import dataclasses
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gputide.fabric.telemetry.job import JobReading
+from gputide.fabric.telemetry.readings import GpuReading, HostReading, PortReading
+from gputide.fabric.telemetry.speed import DiskSpeed
+from gputide.recording.lines import append_line, spread_lines
+
+FILE_NAME = "telemetry.jsonl"
+VERSION = 1
+_MOST_BYTES = 4_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    time: float | None = None  # seconds since 1970
+    attempt: int = 1
+    # How many GPUs the job has. Simulated ones have no readings.
+    num_gpus: int | None = None
+    simulated: bool = False
+    gpus: tuple[GpuReading, ...] = ()
+    host: HostReading | None = None
+    job: JobReading | None = None
+    # Those of the training host and of the job's GPUs.
+    ports: tuple[PortReading, ...] = ()
+    # Of the disk that holds the data.
+    disk_speed: DiskSpeed | None = None
+
+
+def append_sample(path: Path, sample: Sample) -> None:
+    append_line(path, {"version": VERSION, **_brief(sample)})
+
+
+def read_samples(path: Path) -> list[Sample]:
+    """Evenly thinned if the file is long. Damaged lines are passed over."""
+    samples = []
+    with contextlib.suppress(FileNotFoundError):
+        for line in spread_lines(path, _MOST_BYTES):
+            with contextlib.suppress(ValueError):
+                record = msgspec.json.decode(line, type=dict)
+                if record.get("version") == VERSION:
+                    samples.append(msgspec.convert(record, Sample))
+    return samples
+
+
+def _brief(value: Any) -> Any:
+    """Without defaults and needless digits: a night has tens of thousands of lines."""
+    if dataclasses.is_dataclass(value):
+        given = ((each, getattr(value, each.name)) for each in dataclasses.fields(value))
+        return {each.name: _brief(found) for each, found in given if found != each.default}
+    if isinstance(value, tuple | list):
+        return [_brief(each) for each in value]
+    if isinstance(value, float):
+        return round(value, 3) if math.isfinite(value) else None
+    return value
