@@ -1,1 +1,1 @@
-"""The GPUs as one host sees them: through NVML, or through the simulator."""
+"""The GPUs as one host sees them: on its PCI bus, or through the simulator."""

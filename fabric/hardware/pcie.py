@@ -1,7 +1,83 @@
-"""A real host's GPUs, on its PCI bus."""
+"""A real host's GPUs, on its PCI bus. docs/hotplug.md lists the steps."""
 
-from gputide.fabric.hardware.nvml import NvmlHardware
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from gputide.fabric.errors import HostError
+from gputide.fabric.hardware.arrival import Arrival
+from gputide.fabric.hardware.commands import Run, Shell, run_command
+from gputide.fabric.hardware.driver import job_nodes
+from gputide.fabric.hardware.host import Host
+from gputide.fabric.hardware.lock import RUN_FOLDER
+from gputide.fabric.hardware.monitor import Monitor
+from gputide.fabric.hardware.removal import Removal
+from gputide.fabric.telemetry.readings import GpuReading
+
+# With the undoing of a failed release, this stays within the 50 s that `Hardware` promises.
+_DEADLINE_S = 44
+_LEAST_FOR_RELEASE_S = 10
 
 
-class PcieHardware(NvmlHardware):
-    """Implements `Hardware`."""
+class PcieHardware:
+    """Implements `Hardware`, for any number of threads. Hot-plug needs root.
+
+    `root` holds sys/, proc/ and dev/. `folder` is for the locks and the ledger. A call to
+    `readings` that starts a new look waits `readings_wait_s` for it.
+    """
+
+    def __init__(
+        self,
+        root: Path = Path("/"),
+        run: Run = run_command,
+        clock: Callable[[], float] = time.monotonic,
+        sleep: Callable[[float], None] = time.sleep,
+        folder: Path | None = None,
+        readings_wait_s: float = 0.3,
+    ) -> None:
+        self._host = Host(root, folder or root / RUN_FOLDER)
+        self._shell = Shell(run, clock, sleep, until_s=clock())
+        self._monitor = Monitor(self._host, self._shell, readings_wait_s)
+        self._in_service: set[str] = set()
+
+    def visible_gpus(self) -> list[str]:
+        return [gpu.uuid for gpu in self._host.gpus() if gpu.uuid and gpu.working]
+
+    def admit(self, uuid: str) -> None:
+        if not self._is_fit(uuid):
+            Arrival(self._host, uuid).wait_and_settle(self._shell.within(_DEADLINE_S))
+            self._in_service.add(uuid)
+
+    def claim(self, uuid: str) -> None:
+        if self._is_fit(uuid):
+            return
+        # Nobody admits a GPU that was here at boot, or that a crash left half released.
+        if not Arrival(self._host, uuid).settle(self._shell.within(_DEADLINE_S)):
+            raise HostError(
+                f"This host does not see {uuid}; it sees "
+                f"{', '.join(self.visible_gpus()) or 'no GPU'}. Check that the chassis has "
+                "attached it, and the kernel's log for hot-plug errors."
+            )
+        self._in_service.add(uuid)
+
+    def release(self, uuid: str) -> None:
+        self._in_service.discard(uuid)
+        removal = Removal(self._host, uuid)
+        shell = self._shell.within(_DEADLINE_S)
+        if removal.confirm_gone(shell):
+            return
+        removal.refuse_if_stuck()
+        with (
+            self._monitor.paused(),
+            self._host.driver_lock.held(shell, shell.left_s - _LEAST_FOR_RELEASE_S) as locked,
+        ):
+            removal.carry_out(locked)
+
+    def readings(self) -> list[GpuReading]:
+        return self._monitor.readings()
+
+    def _is_fit(self, uuid: str) -> bool:
+        gpu = self._host.find(uuid) if uuid in self._in_service else None
+        if gpu is None or gpu.minor is None or not gpu.working:
+            return False
+        return all(node.exists() for node in job_nodes(self._host.root, gpu.minor))

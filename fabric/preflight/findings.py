@@ -16,3 +16,23 @@ class Finding:
     def __post_init__(self) -> None:
         if self.status in ("warning", "failed") and not self.fix:
             raise ValueError(f"the {self.check} check has status {self.status}, so it needs a fix")
+
+
+# A finding less its name, which the list of checks supplies.
+Outcome = tuple[Status, str, str | None]
+
+
+def ok(detail: str) -> Outcome:
+    return "ok", detail, None
+
+
+def skipped(reason: str) -> Outcome:
+    return "skipped", reason, None
+
+
+def warning(detail: str, fix: str) -> Outcome:
+    return "warning", detail, fix
+
+
+def failed(detail: str, fix: str) -> Outcome:
+    return "failed", detail, fix

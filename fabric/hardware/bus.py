@@ -1,0 +1,146 @@
+"""The PCI bus as sysfs shows it. Nothing here writes, or opens a GPU."""
+
+import errno
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_NVIDIA = b"0x10de"
+_DISPLAY_CLASS = b"0x03"
+_BRIDGE_CLASS = "0x0604"
+
+
+def read_text(path: Path) -> str:
+    """Empty if unreadable: files under /sys and /proc vanish at any moment."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError:
+        return []
+
+
+@dataclass(frozen=True)
+class Link:
+    width: int | None
+    max_width: int | None
+    speed_gts: float | None
+    max_speed_gts: float | None
+
+    @property
+    def down(self) -> bool:
+        # An emulated device has no link at all, and so no greatest width.
+        return self.width == 0 and bool(self.max_width)
+
+    @property
+    def narrow(self) -> bool:
+        return 0 < (self.width or 0) < (self.max_width or 0)
+
+
+@dataclass(frozen=True)
+class Device:
+    path: Path  # under /sys/devices, so its parents are the bridges above it
+
+    @property
+    def address(self) -> str:
+        return self.path.name
+
+    @property
+    def present(self) -> bool:
+        return self.path.exists()
+
+    @property
+    def is_bridge(self) -> bool:
+        return read_text(self.path / "class").startswith(_BRIDGE_CLASS)
+
+    @property
+    def driver(self) -> str | None:
+        try:
+            return (self.path / "driver").readlink().name
+        except OSError:
+            return None
+
+    @property
+    def being_removed(self) -> bool:
+        """The kernel deletes `remove` first, and the device only once its driver has let go."""
+        return not (self.path / "remove").exists()
+
+    @property
+    def answers(self) -> bool:
+        """Reads from a device that has fallen off the bus give all ones."""
+        return self.config(2) != b"\xff\xff" and not self.link.down
+
+    @property
+    def link(self) -> Link:
+        return Link(
+            self._lanes("current_link_width"),
+            self._lanes("max_link_width"),
+            self._speed_gts("current_link_speed"),
+            self._speed_gts("max_link_speed"),
+        )
+
+    @property
+    def bridges(self) -> list["Device"]:
+        """From the root port down to this device's own port."""
+        return [Device(up) for up in reversed(self.path.parents) if _ADDRESS.fullmatch(up.name)]
+
+    @property
+    def children(self) -> list["Device"]:
+        return [Device(down) for down in entries(self.path) if _ADDRESS.fullmatch(down.name)]
+
+    @property
+    def other_functions(self) -> list["Device"]:
+        """Such as a card's sound device."""
+        slot = self.address[:-1]
+        beside = Device(self.path.parent).children
+        return [other for other in beside if other.address[:-1] == slot and other != self]
+
+    def config(self, size: int) -> bytes:
+        """Only root gets more than the first 64 bytes."""
+        try:
+            with (self.path / "config").open("rb", buffering=0) as file:
+                return file.read(size)
+        except OSError:
+            return b""
+
+    def _lanes(self, name: str) -> int | None:
+        text = read_text(self.path / name)
+        return int(text) if text.isdecimal() and int(text) <= 32 else None
+
+    def _speed_gts(self, name: str) -> float | None:
+        found = re.match(r"(\d+(?:\.\d+)?) GT/s", read_text(self.path / name))
+        return float(found[1]) if found else None
+
+
+def devices(root: Path) -> list[Device]:
+    return [Device(link.resolve()) for link in entries(root / "sys/bus/pci/devices")]
+
+
+def nvidia_gpus(root: Path) -> list[Device]:
+    """Raises OSError where it cannot read, as that must never pass for a GPU's absence."""
+    found = []
+    for link in sorted((root / "sys/bus/pci/devices").iterdir()):
+        try:
+            is_nvidia = (link / "vendor").read_bytes().startswith(_NVIDIA)
+            if is_nvidia and (link / "class").read_bytes().startswith(_DISPLAY_CLASS):
+                found.append(Device(link.resolve(strict=True)))
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENODEV):  # it has just left
+                raise
+    return found
+
+
+def hotplug_slots(root: Path) -> list[str]:
+    """The address, less its function, of each slot that a hot-plug driver watches."""
+    slots = entries(root / "sys/bus/pci/slots")
+    return [read_text(slot / "address") for slot in slots if (slot / "adapter").exists()]
+
+
+def in_virtual_machine(root: Path) -> bool:
+    return "hypervisor" in read_text(root / "proc/cpuinfo").split()

@@ -1,0 +1,111 @@
+"""What a restarted agent must know and cannot see: where GPUs were, and which are leaving."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from gputide.fabric.errors import HostError
+from gputide.fabric.hardware.gpus import Gpu
+
+log = logging.getLogger(__name__)
+
+
+class Place(msgspec.Struct, frozen=True):
+    address: str | None = None
+    minor: int | None = None
+    # The sysfs folder above it: a rescan of that port would bring it back.
+    port: str | None = None
+    # Of the latest release, on the monotonic clock, which all of a boot's processes share.
+    released_at_s: float | None = None
+    # Nameless GPUs that were on the bus beside it, and so cannot be it.
+    bystanders: tuple[str, ...] = ()
+
+
+class _Stored(msgspec.Struct):
+    version: Literal[1] = 1
+    places: dict[str, Place] = {}
+    unloaded_modules: tuple[str, ...] = ()
+
+
+class Ledger:
+    """A release does not rest on it: with no record, any nameless GPU on the bus stops one."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._mutex = threading.Lock()
+        self._stored = _Stored()
+        try:
+            self._stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
+        except FileNotFoundError:
+            pass
+        except (OSError, msgspec.DecodeError) as error:
+            log.warning("Starting without %s: %s", path, error)
+
+    @property
+    def places(self) -> dict[str, Place]:
+        return dict(self._stored.places)
+
+    @property
+    def unloaded_modules(self) -> tuple[str, ...]:
+        return self._stored.unloaded_modules
+
+    def note_seen(self, gpus: Sequence[Gpu]) -> None:
+        with suppress(HostError), self._changing() as stored:
+            for gpu in gpus:
+                if gpu.uuid:
+                    place = stored.places.get(gpu.uuid, Place())
+                    stored.places = {
+                        uuid: other
+                        for uuid, other in stored.places.items()
+                        if other.address != gpu.address
+                    }
+                    port = str(gpu.device.path.parent)
+                    stored.places[gpu.uuid] = replace(
+                        place, address=gpu.address, minor=gpu.minor, port=port
+                    )
+
+    def note_leaving(self, uuid: str, now_s: float, bystanders: Sequence[str]) -> None:
+        with self._changing() as stored:
+            place = stored.places.get(uuid, Place())
+            stored.places[uuid] = replace(place, released_at_s=now_s, bystanders=tuple(bystanders))
+
+    def note_gone(self, uuid: str, now_s: float, bystanders: Sequence[str]) -> None:
+        """Forgets its address, which the next GPU to arrive may get."""
+        with self._changing() as stored:
+            port = stored.places.get(uuid, Place()).port
+            stored.places[uuid] = Place(None, None, port, now_s, tuple(bystanders))
+
+    def note_wanted(self, uuid: str, on_bus: Sequence[str]) -> None:
+        """It is to stay. If it has left the bus, it may come back at any address."""
+        with self._changing() as stored:
+            place = stored.places.pop(uuid, None)
+            if place and place.address in on_bus:
+                stored.places[uuid] = replace(place, released_at_s=None, bystanders=())
+
+    def note_unloaded(self, modules: Sequence[str]) -> None:
+        with self._changing() as stored:
+            stored.unloaded_modules = tuple(dict.fromkeys(modules))
+
+    @contextmanager
+    def _changing(self) -> Iterator[_Stored]:
+        with self._mutex:
+            draft = replace(self._stored, places=self.places)
+            yield draft
+            if draft == self._stored:
+                return
+            try:
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                unfinished = self._path.with_suffix(".new")
+                unfinished.write_bytes(msgspec.json.encode(draft))
+                unfinished.replace(self._path)
+            except OSError as error:
+                raise HostError(
+                    f"Cannot write {self._path} ({error.strerror}); run the agent as root."
+                ) from error
+            self._stored = draft
