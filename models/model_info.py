@@ -37,3 +37,5 @@ class ModelInfo(ModelFacts):
     version: str
     created: datetime
     checksums: dict[str, str]
+    # None for the built-in network.
+    model_class: str | None = None

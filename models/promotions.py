@@ -28,6 +28,10 @@ class Succession:
     earlier: tuple[str, ...] = ()
     promotions: tuple[Promotion, ...] = ()
 
+    def newest_first(self) -> tuple[str, ...]:
+        """The live version, then those that may stand in for it."""
+        return (self.version, *reversed(self.earlier)) if self.version else ()
+
     def noting(self, version: str, action: Action, reason: str) -> Self:
         entry = Promotion(datetime.now(UTC), version, action, reason)
         return replace(self, promotions=(*self.promotions, entry))

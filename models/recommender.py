@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from gputide.models.custom.model import CODE_FILE, CustomModel, CustomScorer
+from gputide.models.custom.code import CODE_FILE
+from gputide.models.custom.model import CustomModel, CustomScorer
 from gputide.models.encoder import Encoder
 from gputide.models.errors import BadDataError, ModelsError
 from gputide.models.events.event import Seen

@@ -17,7 +17,9 @@ from types import ModuleType
 from typing import Any
 
 from gputide.models.errors import BadDataError
+from gputide.models.records import RecordFile
 
+CODE_FILE = "code.json"
 _PREFIX = "_gputide_model_"
 
 
@@ -46,6 +48,9 @@ class ModelCode:
             sys.meta_path.insert(0, _FINDER)
         with blaming(f"Importing {self.entry}"):
             return importlib.import_module(f"{package}.{module_name(self.entry)}")
+
+
+CODE = RecordFile(ModelCode, 1)
 
 
 def module_name(path: str) -> str:

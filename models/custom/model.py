@@ -9,14 +9,11 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from gputide.models.custom.code import ModelCode
+from gputide.models.custom.code import CODE, CODE_FILE, ModelCode
 from gputide.models.custom.interface import construct, history_length, padded
 from gputide.models.encoder import Vocabulary
 from gputide.models.history import History
-from gputide.models.records import RecordFile
 
-CODE_FILE = "code.json"
-CODE = RecordFile(ModelCode, 1)
 _VOCABULARY = TypeAdapter(Vocabulary)
 
 

@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from gputide.models.errors import ModelsError
+
 
 class Storage(Protocol):
     """Whole files under plain names. Every failure is a ModelsError, a full disk included."""
@@ -20,3 +22,7 @@ class Storage(Protocol):
 
     def locate(self, name: str) -> str:
         """Its path or URL, for messages."""
+
+
+class StorageUnavailableError(ModelsError):
+    """S3 cannot be used now. That says nothing about the files on it."""

@@ -1,11 +1,26 @@
 """Chooses where a run's checkpoints go."""
 
+import uuid
 from pathlib import Path
 
+from gputide.models.events.locks import file_lock
 from gputide.models.storage.base import Storage
+from gputide.models.storage.binding import Binding
 from gputide.models.storage.folder import FolderStorage
+
+_PREFIX_FILE = "s3-prefix"
 
 
 def checkpoint_storage(registry_folder: Path, run_dir: Path) -> Storage:
-    """The run's folder."""
-    return FolderStorage(run_dir)
+    """The run's folder or, if the registry is on S3, a prefix there that is the run's alone.
+
+    A run that has checkpoints in its folder stays there, so that moving to S3 costs it nothing.
+    """
+    folder, binding = FolderStorage(run_dir), Binding.of(registry_folder)
+    if binding is None or any(name.startswith("checkpoint") for name in folder.names()):
+        return folder
+    run_dir.mkdir(parents=True, exist_ok=True)
+    with file_lock(run_dir / f".{_PREFIX_FILE}.lock"):  # All ranks must agree.
+        if not (prefix := folder.read(_PREFIX_FILE)):
+            folder.write(_PREFIX_FILE, prefix := f"runs/{uuid.uuid4().hex}".encode())
+    return binding.storage(prefix.decode())

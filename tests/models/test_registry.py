@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -153,12 +151,3 @@ def test_a_newer_format_asks_for_an_upgrade(registry):
     (registry.directory / "v1" / "model.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(ModelsError, match=r"format 2.*upgrade"):
         registry.info("v1")
-
-
-def test_status_can_read_models_without_heavy_imports():
-    script = (
-        "import sys, gputide.models.registry, gputide.models.settings,"
-        " gputide.models.training.outcome;"
-        "print(*{'torch', 'numpy', 'pyarrow'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

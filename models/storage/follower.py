@@ -1,0 +1,47 @@
+"""Keeps a folder up to date with S3, without ever making its reader wait."""
+
+import logging
+import threading
+import time
+
+from gputide.models.errors import ModelsError
+from gputide.models.storage.binding import BINDING_FILE
+from gputide.models.storage.mirror import Mirror
+from gputide.models.storage.registry_folder import RegistryFolder
+
+log = logging.getLogger(__name__)
+
+_EVERY_S = 1.0
+
+
+class Follower:
+    """Pulls only while someone keeps asking, one pull at a time, so nothing has to stop it."""
+
+    def __init__(self, folder: RegistryFolder) -> None:
+        self._folder = folder
+        self._pulling = threading.Lock()
+        self._due_at = 0.0
+        self._has_pulled = False
+        self._problem: str | None = None
+
+    def nudge(self) -> None:
+        if (
+            time.monotonic() >= self._due_at
+            and (self._folder.path / BINDING_FILE).exists()
+            and self._pulling.acquire(blocking=False)
+        ):
+            threading.Thread(target=self._pull, name="registry-follower", daemon=True).start()
+
+    def _pull(self) -> None:
+        try:
+            if mirror := Mirror.of(self._folder):
+                # The first pull also mends a damaged cache.
+                mirror.pull(only_if_changed=self._has_pulled)
+            self._has_pulled, self._problem = True, None
+        except ModelsError as error:
+            if self._problem != str(error):
+                log.warning("using the models in %s for now: %s", self._folder.path, error)
+            self._problem = str(error)
+        finally:
+            self._due_at = time.monotonic() + _EVERY_S
+            self._pulling.release()

@@ -1,0 +1,132 @@
+"""Opens a registry as the configuration says, moving it to S3 if that is new."""
+
+import os
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from gputide.models.errors import BadDataError, ModelsError
+from gputide.models.registry import Registry
+from gputide.models.storage.base import StorageUnavailableError
+from gputide.models.storage.binding import Binding
+from gputide.models.storage.key import key_in
+from gputide.models.storage.mirror import Mirror, content_of, file_key, matches, record_key
+from gputide.models.storage.registry_folder import INFO_FILE, LIVE, LIVE_FILE, RegistryFolder
+from gputide.models.storage.settings import StorageSettings
+
+
+def open_registry(
+    directory: Path, settings: StorageSettings, say: Callable[[str], None] = lambda _: None
+) -> Registry:
+    """From now on the folder remembers `storage.url`. It waits for S3, so call it off any loop.
+
+    S3 need not be up, unless the settings are new to the folder or it has no model to serve.
+    """
+    folder = RegistryFolder(directory)
+    known = Binding.of(directory)
+    wanted = _wanted(settings, known)
+    if wanted is None:
+        return Registry(directory)
+    mirror = Mirror(folder, wanted)
+    try:
+        with folder.lock():
+            if wanted != known:
+                _check_conditional_writes(mirror)
+            # Also at every later start, which refills a bucket that has lost its files.
+            sent = _upload(folder, mirror, Binding.of(directory), wanted)
+            wanted.remember(directory)
+        if sent:
+            say(f"Copied {', '.join(sent)} to {wanted.url}")
+        mirror.pull()
+    except ModelsError as error:
+        if wanted != known or not folder.live_path.exists():
+            raise
+        say(f"Warning: using the models in {directory} for now. {error}")
+    return Registry(directory)
+
+
+def _wanted(settings: StorageSettings, known: Binding | None) -> Binding | None:
+    if settings.url is None:
+        if settings.endpoint or settings.credentials_file:
+            raise BadDataError("The [storage] settings need storage.url, such as s3://BUCKET/shop.")
+        return known
+    file, key = settings.credentials_file, None
+    if not file and not (key := key_in(os.environ)) and known:
+        file, key = known.credentials_file, known.key
+    return Binding(settings.url, settings.endpoint, settings.region, file and file.absolute(), key)
+
+
+def _check_conditional_writes(mirror: Mirror) -> None:
+    """Some servers ignore the conditions, and two writers would then overwrite each other."""
+    s3, name = mirror.s3, f"probe-{uuid.uuid4().hex}"
+    s3.names()  # On some servers, a write would create a misspelt bucket.
+    s3.write(name, b"first")
+    try:
+        overwritten = any(s3.write_over(etag, name, b"second") for etag in (None, f'"{"0" * 32}"'))
+    finally:
+        s3.remove(name)
+    if overwritten:
+        raise BadDataError(
+            f"The S3 server of {s3.url} ignores If-Match or If-None-Match, so models could be "
+            "lost. Upgrade it, or leave storage.url unset."
+        )
+
+
+def _upload(
+    folder: RegistryFolder, mirror: Mirror, known: Binding | None, wanted: Binding
+) -> list[str]:
+    """Sends what S3 lacks, and names those versions. It is safe to interrupt and repeat."""
+    is_move = known is None or not known.is_same_place(wanted)
+    there = set(mirror.versions())
+    former = Mirror(folder, known) if known and is_move else None
+    if former:
+        with suppress(StorageUnavailableError):  # The server may only have changed its address.
+            former.pull()
+    if is_move:
+        for version in there.intersection(folder.versions()):
+            if mirror.s3.read(record_key(version)) != _record(folder, version):
+                raise _clash(folder, mirror, f"another {version}")
+
+    ours, theirs = folder.succession_or_new(), mirror.s3.read_tagged(LIVE_FILE)
+    past = LIVE.loads(theirs.content, mirror.s3.locate(LIVE_FILE)).promotions if theirs else ()
+    if is_move and any(a != b for a, b in zip(ours.promotions, past, strict=False)):
+        raise _clash(folder, mirror, "another history of promotions")
+
+    missing = [version for version in folder.versions() if version not in there]
+    for version in missing:
+        if former:
+            former.fetch(version)
+        _send(folder, mirror, version)
+    if len(ours.promotions) > len(past) and (is_move or not theirs):
+        etag = theirs.etag if theirs else None
+        if not mirror.s3.write_over(etag, LIVE_FILE, LIVE.dumps(ours)):
+            raise StorageUnavailableError(f"Another site is writing to {wanted.url}; try again.")
+    return missing
+
+
+def _send(folder: RegistryFolder, mirror: Mirror, version: str) -> None:
+    """A damaged version goes up as far as it is whole, so that it keeps its number."""
+    try:
+        checksums = folder.info(version).checksums
+    except ModelsError:
+        checksums = {}
+    for name, checksum in checksums.items():
+        content = content_of(folder.path / version / name)
+        if content is not None and matches(content, checksum):
+            mirror.s3.write(file_key(checksum), content)
+    key, record = record_key(version), _record(folder, version)
+    if not mirror.s3.write_over(None, key, record) and mirror.s3.read(key) != record:
+        raise _clash(folder, mirror, f"another {version}")
+
+
+def _record(folder: RegistryFolder, version: str) -> bytes:
+    return content_of(folder.path / version / INFO_FILE) or b""
+
+
+def _clash(folder: RegistryFolder, mirror: Mirror, what: str) -> BadDataError:
+    return BadDataError(
+        f"{mirror.s3.url} holds {what} than {folder.path}; neither was overwritten. Give "
+        "storage.url another prefix, or move that folder aside and bring its versions back "
+        "with `gputide models add`."
+    )
