@@ -126,13 +126,18 @@ def models(found: ModelList) -> str:
     ]
     if gains:
         parts.append(table([("PLACEMENT", "VERSION", "CLICKS", "CARTS", "PURCHASES"), *gains]))
+    if found.storage_problem:
+        parts.append(f"This list may be out of date: {found.storage_problem}")
     if found.gains_problem:
         parts.append(f"Clicks and purchases are not shown: {found.gains_problem}")
     return "\n\n".join(parts)
 
 
 def _model_row(model: ModelEntry) -> tuple[str, ...]:
-    marks = ", ".join(["live"] * model.live + ["synthetic"] * bool(model.synthetic))
+    own_class = printable(model.model_class or "").rpartition(":")[2]
+    marks = ", ".join(
+        filter(None, ["live" * model.live, "synthetic" * bool(model.synthetic), own_class])
+    )
     if model.created is None:
         return (model.version, marks, "-", "-", "-", model.problem or "")
     sizes = (f"{model.events:,}", f"{model.items:,}")

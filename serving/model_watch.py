@@ -5,11 +5,26 @@ import logging
 import time
 from collections.abc import Callable
 
+from gputide.models.registry import Registry
 from gputide.serving.engine import Engine
 
 log = logging.getLogger(__name__)
 
 _RETRY_S = 10
+
+
+async def load_first_model(engine: Engine, registry: Registry) -> None:
+    """Waits for a model. If the live one cannot run on this host, an earlier one stands in."""
+    while not (intact := registry.servable_version()):
+        await asyncio.sleep(0.2)
+    versions = registry.stand_ins()
+    *others, last = versions[versions.index(intact) :] if intact in versions else [intact]
+    for version in others:
+        try:
+            return await engine.switch_to(version)
+        except Exception as error:
+            log.error("cannot start on model %s: %s", version, error)
+    return await engine.switch_to(last)
 
 
 async def follow_live_model(

@@ -1,6 +1,9 @@
 """`models`. Each command works on the state folder when no site is running."""
 
+import contextlib
+import sys
 import time
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,18 +11,73 @@ import typer
 from gputide import text
 from gputide.cli.common import Context
 from gputide.controller.model_desk import ModelChange, ModelDesk
+from gputide.controller.model_intake import NewModel
 from gputide.errors import GputideError, UsageError
+from gputide.models.storage.opening import open_registry
 from gputide.site.client import AdminClient
+from gputide.site.model_client import ModelClient
 
 _SWAP_TIMEOUT_S = 120
 
 
 def list_models(context: Context) -> None:
     """Show each model, why it is live or not, and the clicks and purchases that it led to."""
-    if not (context.admin_url or context.state.root.exists()):
+    if not (context.admin_url or context.config.storage.url or context.state.root.exists()):
         raise UsageError(f"the state folder {context.state.root} does not exist; check --state-dir")
     found = _desk(context).models()
     context.report(found, text.models(found))
+
+
+def add(
+    context: Context,
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="PATH",
+            help="Weights (safetensors or a torch state dict), or a version's folder.",
+        ),
+    ],
+    model_class: Annotated[
+        str | None,
+        typer.Option(
+            "--class", metavar="FILE.py:Class", help="Or module:Class. [default: model.class]"
+        ),
+    ] = None,
+    items: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The model's item ids in index order: text, CSV or JSON."
+        ),
+    ] = None,
+    go_live: Annotated[bool, typer.Option("--promote", help="Make it live at once.")] = False,
+) -> None:
+    """Check and register a model that was trained elsewhere. Its code will run on the site."""
+    spec = model_class or context.config.model.class_
+    if not source.exists():
+        raise UsageError(f"{source} does not exist; give a weights file or a version's folder")
+    if source.is_dir() and (model_class or items):
+        raise UsageError(f"{source} is a folder; --class and --items go with a weights file")
+    if not source.is_dir() and not (spec and items):
+        raise UsageError(
+            f"the weights {source} need --class FILE.py:Class, and --items FILE with the item ids"
+        )
+    desk = _desk(context)
+    intake = ModelClient(desk) if isinstance(desk, AdminClient) else desk
+
+    from gputide.models.custom.bringing import from_parts, from_version
+
+    with contextlib.redirect_stdout(sys.stderr):  # The user's code may print.
+        model = (
+            from_parts(spec, source, items, intake.shop_summary)
+            if spec and items
+            else from_version(source)
+        )
+    context.say(f"The model loads and answers. {model.note}")
+    added = intake.add(NewModel(model.facts, model.files, promote=go_live))
+    if added.promoted and isinstance(desk, AdminClient):
+        _wait_until_served(desk, added.version)
+    outcome = "is live" if added.promoted else "is registered"
+    context.report(added, f"Model {added.version} {outcome}: {added.reason}")
 
 
 def promote(
@@ -39,7 +97,12 @@ def rollback(context: Context) -> None:
 
 
 def _desk(context: Context) -> AdminClient | ModelDesk:
-    return context.running_site() or ModelDesk(context.state)
+    if site := context.running_site():
+        return site
+    if context.config.storage.url:
+        context.state.create()
+    open_registry(context.state.models, context.config.storage, context.say)
+    return ModelDesk(context.state)
 
 
 def _report(context: Context, desk: AdminClient | ModelDesk, change: ModelChange) -> None:

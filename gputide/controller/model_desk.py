@@ -1,15 +1,24 @@
 """The registry as an operator sees it: each model, why it is live or not, and what it gained."""
 
+import tempfile
+import uuid
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
+from gputide.controller.model_intake import NewModel
 from gputide.errors import GputideError, UsageError
+from gputide.models.custom.shop_summary import ShopSummary, summarise
 from gputide.models.errors import ModelsError
 from gputide.models.events.store import open_store
-from gputide.models.model_info import HeldOutScores
+from gputide.models.model_info import HeldOutScores, ModelInfo
 from gputide.models.registry import Promotion, Registry
+from gputide.models.storage.base import StorageUnavailableError
+from gputide.retraining.data import export_events
 from gputide.serving.attribution import Gain, gains_by_version
 from gputide.state import StateFolder
 
@@ -27,6 +36,8 @@ class ModelEntry(BaseModel):
     events: int | None = None
     items: int | None = None
     held_out: HeldOutScores | None = None
+    # None for the built-in network.
+    model_class: str | None = None
 
 
 class ModelList(BaseModel):
@@ -35,11 +46,20 @@ class ModelList(BaseModel):
     promotions: list[Promotion]
     # Why no gains are shown, if the store could not be read.
     gains_problem: str | None = None
+    # Why the list may be out of date, if S3 could not be read.
+    storage_problem: str | None = None
 
 
 class ModelChange(BaseModel):
     version: str
     previous: str | None
+    reason: str
+
+
+class ModelAdded(BaseModel):
+    version: str
+    # Whether it is live now, and why or why not.
+    promoted: bool
     reason: str
 
 
@@ -49,6 +69,11 @@ class ModelDesk:
         self._registry = Registry(state.models)
 
     def models(self) -> ModelList:
+        try:
+            self._registry.refresh()
+            storage_problem = None
+        except ModelsError as error:
+            storage_problem = str(error)
         live, promotions = self._registry.live_version(), self._registry.promotions()
         reasons = {promotion.version: promotion.reason for promotion in promotions}
         try:
@@ -66,34 +91,86 @@ class ModelDesk:
             for version in self._registry.versions()
         ]
         return ModelList(
-            live=live, models=models, promotions=promotions, gains_problem=gains_problem
+            live=live,
+            models=models,
+            promotions=promotions,
+            gains_problem=gains_problem,
+            storage_problem=storage_problem,
         )
 
+    def shop_summary(self) -> ShopSummary:
+        self._state.create()
+        with tempfile.TemporaryDirectory(prefix="summary-", dir=self._state.root) as scratch:
+            synthetic = export_events(self._state, Path(scratch), for_model=False)
+            return summarise(Path(scratch, "events.parquet"), synthetic=synthetic)
+
+    def add(self, model: NewModel) -> ModelAdded:
+        """It takes no exam, so it replaces the shop's own model only if that was asked for."""
+        self._state.create()
+        info = self._store(model)
+        while True:
+            live = self._live_or_none()
+            if live == info.version:
+                return ModelAdded(version=live, promoted=True, reason="it was live already")
+            if not (reason := self._why_promote(info, live, asked=model.promote)):
+                reason = f"{live} stays live; `gputide models promote {info.version}` replaces it"
+                return ModelAdded(version=info.version, promoted=False, reason=reason)
+            if self._registry.promote_over(live, info.version, reason):
+                return ModelAdded(version=info.version, promoted=True, reason=reason)
+
     def promote(self, version: str, reason: str) -> ModelChange:
+        previous = self._live_or_none()
         if version not in (versions := self._registry.versions()):
             raise UsageError(
                 f"there is no model {version!r}; the registry holds {', '.join(versions) or 'none'}"
             )
-        try:
-            previous = self._registry.live_version()
-        except ModelsError:  # Promoting is the way out of a damaged record.
-            previous = None
         self._registry.promote(version, reason)
         return ModelChange(version=version, previous=previous, reason=reason)
 
     def rollback(self) -> ModelChange:
+        self._registry.refresh()
         if not (previous := self._registry.live_version()):
             raise GputideError("no model is live, so there is nothing to roll back")
         version = self._registry.rollback()
         reason = self._registry.promotions()[-1].reason
         return ModelChange(version=version, previous=previous, reason=reason)
 
+    def _store(self, model: NewModel) -> ModelInfo:
+        """The same model again gets its old version, unless that has been damaged."""
+        info = self._registry.add(model.facts, model.files)
+        with suppress(ModelsError):
+            if self._registry.read_files(info.version) == model.files:
+                return info
+        return self._registry.add(replace(model.facts, run_id=uuid.uuid4().hex), model.files)
+
+    def _why_promote(self, info: ModelInfo, live: str | None, *, asked: bool) -> str | None:
+        if asked:
+            return "added and promoted by an operator"
+        if live is None:
+            return "added by an operator, and no other model was live"
+        if self._facts(live).get("synthetic") and not info.synthetic:
+            return f"added by an operator, in place of the synthetic {live}"
+        return None
+
+    def _live_or_none(self) -> str | None:
+        """Promoting is the way out of a damaged record."""
+        try:
+            self._registry.refresh()
+        except StorageUnavailableError:
+            raise
+        except ModelsError:
+            pass
+        try:
+            return self._registry.live_version()
+        except ModelsError:
+            return None
+
     def _facts(self, version: str) -> dict[str, Any]:
         try:
             info = self._registry.info(version)
         except ModelsError as error:
             return {"problem": str(error)}
-        shown = ("created", "synthetic", "events", "items", "held_out")
+        shown = ("created", "synthetic", "events", "items", "held_out", "model_class")
         return {name: getattr(info, name) for name in shown}
 
     def _gains(self) -> dict[str, list[Gain]]:

@@ -1,12 +1,15 @@
 """The admin API's routes for the registry."""
 
 import asyncio
+from collections.abc import Callable, Mapping
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException, Request
 from pydantic import BaseModel, Field
 
 from gputide.controller.journal import Journal
-from gputide.controller.model_desk import ModelChange, ModelDesk, ModelList
+from gputide.controller.model_desk import ModelAdded, ModelChange, ModelDesk, ModelList
+from gputide.controller.model_intake import MAX_MODEL_BYTES, decode_model, try_in_a_child
+from gputide.models.custom.shop_summary import ShopSummary
 
 
 class PromoteRequest(BaseModel, extra="forbid"):
@@ -14,7 +17,11 @@ class PromoteRequest(BaseModel, extra="forbid"):
     reason: str = Field("promoted by an operator", max_length=1000)
 
 
-def model_routes(desk: ModelDesk, journal: Journal) -> APIRouter:
+def model_routes(
+    desk: ModelDesk,
+    journal: Journal,
+    try_out: Callable[[Mapping[str, bytes]], None] = try_in_a_child,
+) -> APIRouter:
     """The desk reads whole files, so it works off the loop that also recalls GPUs."""
     routes = APIRouter()
 
@@ -25,6 +32,24 @@ def model_routes(desk: ModelDesk, journal: Journal) -> APIRouter:
     @routes.get("")
     async def list_models() -> ModelList:
         return await asyncio.to_thread(desk.models)
+
+    @routes.get("/shop-summary")
+    async def shop_summary() -> ShopSummary:
+        return await asyncio.to_thread(desk.shop_summary)
+
+    @routes.post("", status_code=201)
+    async def add(request: Request) -> ModelAdded:
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_MODEL_BYTES:
+                raise HTTPException(413, f"a model may have {MAX_MODEL_BYTES:,} bytes")
+        model = await asyncio.to_thread(decode_model, body)
+        await asyncio.to_thread(try_out, model.files)
+        added = await asyncio.to_thread(desk.add, model)
+        outcome = "is live" if added.promoted else "was added"
+        journal.record("model", "added", f"{added.version} {outcome}: {added.reason}")
+        return added
 
     @routes.post("/promote")
     async def promote(asked: PromoteRequest) -> ModelChange:

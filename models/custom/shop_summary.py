@@ -1,0 +1,44 @@
+"""What a model trained elsewhere needs from the shop's events. It loads no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gputide.models.network.half_lives import POPULAR_HALF_LIFE_DAYS
+
+_DAY_US = 86_400 * 1_000_000
+
+
+@dataclass(frozen=True)
+class ShopSummary:
+    """`popularity` is each item's recent count; `dates` are the days with events, from 1970."""
+
+    events: int
+    synthetic: bool
+    popularity: dict[str, float]
+    dates: list[int]
+    newest_event_us: int
+
+
+def summarise(events_file: Path, *, synthetic: bool) -> ShopSummary:
+    """Counts fade back from the newest event, over days that have events, as in training."""
+    import duckdb
+
+    with duckdb.connect(config={"threads": 1}) as database:
+        database.execute(
+            "CREATE TABLE daily AS SELECT item_id, date, count() AS events, max(us) AS newest_us, "
+            f"  sum(pow(2, (us / {_DAY_US} - date) / {POPULAR_HALF_LIFE_DAYS})) AS weight "
+            "FROM (SELECT item_id, epoch_us(timestamp) AS us, "
+            f"  floor(us / {_DAY_US})::BIGINT AS date FROM read_parquet(?)) GROUP BY ALL",
+            [str(events_file)],
+        )
+        days = database.sql(
+            "SELECT date, sum(events), max(newest_us) FROM daily GROUP BY date ORDER BY date"
+        ).fetchall()
+        newest_us = days[-1][2] if days else 0
+        counts = database.sql(
+            f"SELECT item_id, sum(weight * pow(0.5, least(age / {POPULAR_HALF_LIFE_DAYS}, 1000))) "
+            "FROM (SELECT *, dense_rank() OVER (ORDER BY date DESC) - 1 "
+            f"  + {newest_us % _DAY_US / _DAY_US} AS age FROM daily) GROUP BY item_id"
+        ).fetchall()
+    events, dates = sum(day[1] for day in days), [day[0] for day in days]
+    return ShopSummary(events, synthetic, dict(counts), dates, newest_us)
