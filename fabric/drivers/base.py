@@ -1,5 +1,6 @@
 """What the rest of gputide knows of a chassis, whatever protocol it speaks."""
 
+import re
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -23,24 +24,28 @@ class Inventory:
 
     def gpu(self, name: str) -> Gpu:
         """By the chassis's id for it, or by its UUID."""
-        uuid = nvidia_uuid(name)
-        for gpu in self.gpus:
-            if name in (gpu.id, gpu.uuid) or uuid == gpu.uuid:
-                return gpu
+        by_uuid = {gpu.uuid: gpu for gpu in self.gpus if gpu.uuid}
+        by_name = by_uuid | {gpu.id: gpu for gpu in self.gpus}
+        if gpu := by_name.get(name) or by_uuid.get(nvidia_uuid(name) or ""):
+            return gpu
         known = ", ".join(gpu.id for gpu in self.gpus) or "none"
         raise UnknownNameError(f"The chassis has no GPU {name}; it lists {known}.")
 
 
-def nvidia_uuid(text: str) -> str:
-    return "GPU-" + text.strip().lower().removeprefix("gpu-")
+def nvidia_uuid(text: str | None) -> str | None:
+    """None for what a chassis writes where it does not know, such as `N/A` or only zeros."""
+    given = (text or "").strip().lower()
+    digits = given.removeprefix("gpu-")
+    is_uuid = given.startswith("gpu-") or re.fullmatch(r"[0-9a-f-]{32,36}", digits)
+    return f"GPU-{digits}" if is_uuid and digits.strip("0-") else None
 
 
 class ChassisDriver(Protocol):
     """Reads and changes which host owns each GPU. Every failure is a ChassisError.
 
     Writes go one at a time and are safe to repeat: if the chassis is already as asked, nothing is
-    sent. A chassis's reply to a write can be lost or wrong, so a driver never resends one, and
-    decides its success by reading the chassis again. A GPU is named by its id or its UUID.
+    sent. A chassis's reply to a write can be lost or wrong, so a driver decides its success, and
+    whether to send it again, only by reading the chassis. A GPU is named by its id or its UUID.
     """
 
     async def inventory(self) -> Inventory:

@@ -7,14 +7,19 @@ from importlib.metadata import entry_points
 import httpx
 
 from gputide.fabric.drivers.base import ChassisDriver
+from gputide.fabric.drivers.checked import CheckedDriver, Dialect
 from gputide.fabric.drivers.errors import ChassisSettingsError
-from gputide.fabric.drivers.redfish_zones import RedfishZonesDriver
+from gputide.fabric.drivers.h3 import H3
+from gputide.fabric.drivers.redfish.composition import RedfishComposition
+from gputide.fabric.drivers.redfish.zones import RedfishZones
 from gputide.fabric.drivers.settings import ChassisSettings
 
 PLUG_IN_GROUP = "gputide.drivers"
 
-BUILT_IN: dict[str, Callable[[ChassisSettings, httpx.AsyncBaseTransport | None], ChassisDriver]] = {
-    "redfish-zones": lambda settings, transport: RedfishZonesDriver(settings.url[0], transport),
+BUILT_IN: dict[str, Callable[[ChassisSettings, httpx.AsyncBaseTransport | None], Dialect]] = {
+    "redfish-zones": RedfishZones,
+    "redfish-composition": RedfishComposition,
+    "h3": H3,
 }
 
 
@@ -28,7 +33,7 @@ def open_driver(
         raise ChassisSettingsError(
             "The chassis has no address; give --url, or set chassis.url in the config."
         )
-    return BUILT_IN[settings.driver](settings, transport)
+    return CheckedDriver(BUILT_IN[settings.driver](settings, transport))
 
 
 def _open_plug_in(settings: ChassisSettings) -> ChassisDriver:

@@ -32,13 +32,15 @@ def chassis_login(settings: ChassisSettings) -> tuple[str, str] | None:
     return settings.username, password
 
 
-def trust(ca_file: Path | None) -> ssl.SSLContext:
+def trust(url: str, ca_file: Path | None) -> ssl.SSLContext:
     """Trusts that authority alone, or else the system's."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if ca_file is None:
-        return ssl.create_default_context()
+        if url.lower().startswith("https"):  # they take a while to load
+            context.load_default_certs()
+        return context
     source = f"chassis.ca_file {ca_file}"
     pem = _read_text(ca_file, source).encode("ascii", "ignore").decode()
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         context.load_verify_locations(cadata="\n".join(map(str.strip, pem.splitlines())))
     except (ssl.SSLError, ValueError):

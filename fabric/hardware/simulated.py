@@ -26,7 +26,7 @@ class SimulatedHardware:
         # Calls are rare, and with no connection kept there is nothing to close or to go stale.
         self._http = httpx.Client(
             auth=login,
-            verify=trust(ca_file),
+            verify=trust(chassis_url, ca_file),
             timeout=TIMEOUT_S,
             limits=httpx.Limits(max_keepalive_connections=0),
             trust_env=False,

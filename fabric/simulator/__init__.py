@@ -1,1 +1,1 @@
-"""A simulated PCIe chassis, served over Redfish so that the real driver talks to it."""
+"""A simulated PCIe chassis, served over HTTP so that the real drivers talk to it."""

@@ -1,32 +1,76 @@
-"""What no real chassis serves: the simulated hosts' view of their GPUs, and the violations."""
+"""What no real chassis serves: the hosts' view of their GPUs, the violations, and the faults."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
+from typing import Any
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from gputide.fabric.simulator.chassis import SimulatedChassis
+from gputide.fabric.simulator.chassis import UnknownDeviceError
+from gputide.fabric.simulator.faults import BadFaultError, Faults, Luck
+from gputide.fabric.simulator.redfish.errors import RequestError, parse_body
+from gputide.fabric.simulator.switch import Port, Switch
 
 
-def sim_routes(chassis: SimulatedChassis) -> list[Route]:
-    async def violations(_: Request) -> Response:
-        return JSONResponse([asdict(violation) for violation in chassis.violations])
+class SimRoutes:
+    """A host goes by its own name, or by the one that its protocol gives it in `host_names`."""
 
-    async def visible_gpus(request: Request) -> Response:
-        return JSONResponse([gpu.uuid for gpu in chassis.gpus_on(request.path_params["host"])])
+    def __init__(self, switch: Switch, luck: Luck, host_names: Mapping[str, str]) -> None:
+        self._chassis = switch.chassis
+        self._ports = switch.ports
+        self._luck = luck
+        self._hosts = {name: host for host, name in host_names.items()}
 
-    async def hold(request: Request) -> Response:
-        chassis.hold(request.path_params["uuid"], request.path_params["host"])
+    def table(self) -> list[Route]:
+        return [
+            Route("/sim/hosts/{host}/gpus", self._visible_gpus),
+            Route("/sim/hosts/{host}/holds/{uuid}", self._hold, methods=["PUT", "DELETE"]),
+            Route("/sim/violations", self._violations),
+            Route("/sim/faults", self._faults, methods=["GET", "PATCH", "DELETE"]),
+            Route("/sim/ports/{name}", self._set_port, methods=["PATCH"]),
+        ]
+
+    async def _visible_gpus(self, request: Request) -> Response:
+        return JSONResponse([gpu.uuid for gpu in self._chassis.gpus_on(self._host(request))])
+
+    async def _hold(self, request: Request) -> Response:
+        act = self._chassis.hold if request.method == "PUT" else self._chassis.release
+        act(request.path_params["uuid"], self._host(request))
         return Response(status_code=204)
 
-    async def release(request: Request) -> Response:
-        chassis.release(request.path_params["uuid"], request.path_params["host"])
-        return Response(status_code=204)
+    async def _violations(self, _: Request) -> Response:
+        return JSONResponse([asdict(violation) for violation in self._chassis.violations])
 
-    return [
-        Route("/sim/violations", violations),
-        Route("/sim/hosts/{host}/gpus", visible_gpus),
-        Route("/sim/hosts/{host}/holds/{uuid}", hold, methods=["PUT"]),
-        Route("/sim/hosts/{host}/holds/{uuid}", release, methods=["DELETE"]),
-    ]
+    async def _faults(self, request: Request) -> Response:
+        if request.method == "DELETE":
+            self._luck.faults = Faults()
+        elif request.method == "PATCH":
+            values = await parse_body(request, dict[str, Any])
+            try:
+                self._luck.faults = self._luck.faults.changed(values)
+            except BadFaultError as error:
+                raise RequestError(400, "PropertyValueError", str(error)) from None
+        return JSONResponse(msgspec.structs.asdict(self._luck.faults))
+
+    async def _set_port(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        if name not in self._ports:
+            raise UnknownDeviceError(
+                f"There is no port {name}; there are {', '.join(self._ports)}."
+            )
+        values = await parse_body(request, dict[str, bool | int])
+        known = asdict(self._ports[name])
+        for key, value in values.items():
+            if type(value) is not type(known.get(key)) or value < 0:
+                message = f"{key} cannot be {value}; a port looks like {known}, with none below 0."
+                raise RequestError(400, "PropertyValueError", message)
+        known.update(values)
+        self._ports[name] = Port(**known)
+        return JSONResponse(known)
+
+    def _host(self, request: Request) -> str:
+        name: str = request.path_params["host"]
+        return self._hosts.get(name, name)

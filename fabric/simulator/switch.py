@@ -1,57 +1,65 @@
-"""The simulated chassis's timing: writes are slow, and go one at a time."""
+"""The simulated chassis's writes: they are slow, go one at a time, and may be reported wrongly."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
 
 from gputide.fabric.simulator.chassis import SimulatedChassis
+from gputide.fabric.simulator.delays import Delays
+from gputide.fabric.simulator.faults import Luck
 
-# Of a whole move. A real chassis takes about 7 s to detach and 13 s to attach.
-DETACH_SHARE = 0.35
+Outcome = Literal["done", "done, but say it failed", "partly done"]
+
+
+@dataclass
+class Port:
+    """No data crosses a simulated link, so the counters stay at zero unless they are set."""
+
+    link_up: bool = True
+    width: int = 16
+    rx_bytes: int = 0
+    tx_bytes: int = 0
+    errors: int = 0
+    replays: int = 0
 
 
 class Switch:
-    """Changes which GPUs, named by UUID, a host owns."""
-
-    def __init__(
-        self,
-        chassis: SimulatedChassis,
-        move_s: float,
-        sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
-    ) -> None:
-        self._chassis = chassis
-        self._detach_s = move_s * DETACH_SHARE
-        self._attach_s = move_s - self._detach_s
-        self._sleep = sleep
+    def __init__(self, chassis: SimulatedChassis, delays: Delays, luck: Luck) -> None:
+        self.chassis = chassis
+        # By the host or GPU at the far end.
+        self.ports = {name: Port() for name in (*chassis.hosts, *(gpu.id for gpu in chassis.gpus))}
+        self._delays = delays
+        self._luck = luck
         self._writing = asyncio.Lock()
 
-    async def add(self, host: str, uuid: str) -> None:
+    async def wait_for_listing(self) -> None:
+        if delay_s := self._delays.listing_s():
+            await asyncio.sleep(delay_s)
+
+    async def change(self, host: str, wanted_for: Callable[[set[str]], set[str]]) -> Outcome:
+        """In its turn, `wanted_for` maps the UUIDs that a host has to those it is to have."""
         async with self._writing:
-            await self._change(host, {*self._owned_by(host), uuid})
+            owned = {gpu.uuid for gpu in self.chassis.gpus_on(host)}
+            wanted = wanted_for(owned)
+            leaving, joining = sorted(owned - wanted), sorted(wanted - owned)
+            # Check all before any delay: a refused write then changes nothing, and a detach that
+            # starts too early is caught even if the host lets go while it runs.
+            for uuid in leaving:
+                self.chassis.check_detach(uuid)
+            for uuid in joining:
+                self.chassis.check_attach(uuid, host)
 
-    async def remove(self, host: str, uuid: str) -> None:
-        async with self._writing:
-            await self._change(host, self._owned_by(host) - {uuid})
-
-    async def replace(self, host: str, uuids: Collection[str]) -> None:
-        async with self._writing:
-            await self._change(host, set(uuids))
-
-    def _owned_by(self, host: str) -> set[str]:
-        return {gpu.uuid for gpu in self._chassis.gpus_on(host)}
-
-    async def _change(self, host: str, wanted: set[str]) -> None:
-        owned = self._owned_by(host)
-        leaving, joining = sorted(owned - wanted), sorted(wanted - owned)
-        # Check all before any delay: a refused write then changes nothing, and a detach that
-        # starts too early is caught even if the host lets go while it runs.
-        for uuid in leaving:
-            self._chassis.check_detach(uuid)
-        for uuid in joining:
-            self._chassis.check_attach(uuid, host)
-
-        for uuid in leaving:
-            await self._sleep(self._detach_s)
-            self._chassis.detach(uuid)
-        for uuid in joining:
-            await self._sleep(self._attach_s)
-            self._chassis.attach(uuid, host)
+            outcome: Outcome = "done"
+            if owned != wanted and self._luck.strikes(self._luck.faults.partly_applied):
+                (joining or leaving).pop()
+                outcome = "partly done"
+            elif joining and self._luck.strikes(self._luck.faults.false_replies):
+                outcome = "done, but say it failed"
+            for uuid in leaving:
+                await asyncio.sleep(self._delays.detach_s())
+                self.chassis.detach(uuid)
+            for uuid in joining:
+                await asyncio.sleep(self._delays.attach_s())
+                self.chassis.attach(uuid, host)
+            return outcome

@@ -15,7 +15,8 @@ from gputide.controller.mover import MoverTiming
 from gputide.controller.orders import Order
 from gputide.controller.pool import Pool, PoolGpu
 from gputide.controller.wiring import Parts, Surroundings
-from gputide.fabric.drivers.redfish_zones import RedfishZonesDriver
+from gputide.fabric.drivers.catalogue import open_driver
+from gputide.fabric.drivers.settings import ChassisSettings
 from gputide.fabric.simulator.app import create_app
 from gputide.fabric.simulator.chassis import SimulatedChassis
 from gputide.lending.probing import gateways_to_probe
@@ -60,7 +61,7 @@ class World:
     def start_controller(self):
         around = Surroundings(
             pool=self.pool,
-            chassis=RedfishZonesDriver("http://127.0.0.1", self._wire),
+            chassis=open_driver(ChassisSettings(url="http://127.0.0.1"), self._wire),
             agents=self.hosts,
             gateways=self.gateways,
             scaler=self.scaler,

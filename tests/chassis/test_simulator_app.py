@@ -1,10 +1,9 @@
-import httpx
 import pytest
 
-from gputide.fabric.simulator.app import create_app
-from gputide.fabric.simulator.chassis import SimulatedChassis
-from gputide.fabric.simulator.redfish_tree import ZONES, endpoint_uri
-from tests.fabric.chassis_wire import URL
+from gputide.fabric.simulator.redfish.fabric import endpoint_uri
+from gputide.fabric.simulator.redfish.layouts import ZONES
+from gputide.fabric.simulator.redfish.sessions import SESSIONS
+from tests.chassis.wire import ONE, Wire
 
 pytestmark = pytest.mark.anyio
 
@@ -14,18 +13,18 @@ REMOVE = f"{ZONE}/Actions/Zone.RemoveEndpoint"
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"
+def wire():
+    return Wire(gpus=2)
 
 
 @pytest.fixture
-def chassis():
-    return SimulatedChassis(2, clock=lambda: 7.0)
+def chassis(wire):
+    return wire.chassis
 
 
 @pytest.fixture
-def client(chassis):
-    return httpx.AsyncClient(transport=httpx.ASGITransport(create_app(chassis, 0)), base_url=URL)
+def client(wire):
+    return wire.client()
 
 
 def action(name):
@@ -36,25 +35,20 @@ def members(*names):
     return {"json": {"Links": {"Endpoints": [{"@odata.id": endpoint_uri(n)} for n in names]}}}
 
 
-def links_in(value):
-    if isinstance(value, dict):
-        yield from [value["@odata.id"]] if "@odata.id" in value else []
-        value = list(value.values())
-    if isinstance(value, list):
-        for each in value:
-            yield from links_in(each)
+async def test_with_a_login_only_the_service_root_is_open():
+    client = Wire(login=("user", "password")).client()
+    login = await client.post(SESSIONS, json={"UserName": "user", "Password": "password"})
+    token = {"X-Auth-Token": login.headers["X-Auth-Token"]}
 
+    async def status(method, path, auth=None, headers=None):
+        return (await client.request(method, path, auth=auth, headers=headers)).status_code
 
-async def test_every_link_leads_to_a_resource_that_is_labelled_simulated(client):
-    names, waiting = {}, {"/redfish/v1/"}
-    while waiting:
-        uri = waiting.pop()
-        resource = (await client.get(uri)).raise_for_status().json()
-        names[uri] = resource["Name"]
-        waiting |= set(links_in(resource)) - set(names)
-
-    assert {ZONE, endpoint_uri("gpu-2"), endpoint_uri("host-2")} <= set(names)
-    assert all(name.startswith("Simulated") for name in names.values())
+    assert await status("GET", "/redfish/v1/") == 200
+    assert await status("GET", ZONE, headers=token) == 200
+    assert await status("GET", ZONE, headers={"X-Auth-Token": "guess"}) == 401
+    assert await status("PATCH", ZONE) == await status("GET", SESSIONS) == 401
+    assert await status("DELETE", "/sim/faults", headers=token) == 401
+    assert await status("PUT", f"/sim/hosts/host-1/holds/{ONE}", ("user", "guess")) == 401
 
 
 async def test_a_patch_that_takes_an_owned_gpu_changes_nothing_and_is_listed(client, chassis):
@@ -91,6 +85,8 @@ async def test_a_zone_cannot_remove_the_gpu_of_another(client, chassis):
         ("DELETE", ZONE, {}, 405, "OperationNotAllowed"),
         ("GET", f"{ZONES}?$expand=~", {}, 400, "QueryParameterUnsupported"),
         ("GET", "/redfish/v1/Nothing", {}, 404, "ResourceMissingAtURI"),
+        ("PATCH", "/sim/faults", {"json": {"gremlins": 1}}, 400, "PropertyValueError"),
+        ("PATCH", "/sim/ports/gpu-1", {"json": {"link_up": 3}}, 400, "PropertyValueError"),
         ("GET", "/", {}, 404, "ResourceMissingAtURI"),
         ("PUT", "/sim/hosts/host-1/holds/GPU-0", {}, 404, "ResourceNotFound"),
     ],

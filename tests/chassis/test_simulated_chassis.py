@@ -1,12 +1,15 @@
 import asyncio
+import random
+import statistics
 from uuid import UUID
 
 import pytest
 
 from gputide.fabric.simulator.chassis import SimulatedChassis, Violation, ViolationError
+from gputide.fabric.simulator.delays import Delays
+from gputide.fabric.simulator.faults import Faults, Luck
 from gputide.fabric.simulator.switch import Switch
-
-ONE, TWO = (gpu.uuid for gpu in SimulatedChassis(2).gpus)
+from tests.chassis.wire import ONE, TWO, now_s
 
 
 @pytest.fixture
@@ -61,27 +64,41 @@ def test_a_host_cannot_release_what_another_holds(chassis):
     assert chassis.gpu(ONE).held
 
 
-def test_writes_wait_their_turn_and_a_whole_move_takes_move_s(chassis):
-    events = []
+def test_owners_holds_and_violations_outlive_the_process(tmp_path):
+    def restarted(gpus=2):
+        return SimulatedChassis(gpus, path=tmp_path / "chassis.json")
 
-    async def sleep(seconds):
-        events.append(seconds)
-        await asyncio.sleep(0)
-        events.append("done")
-
-    async def move():
-        switch = Switch(chassis, move_s=20, sleep=sleep)
-        await asyncio.gather(switch.remove("host-2", TWO), switch.add("host-1", TWO))
-
-    asyncio.run(move())
-    assert events == [pytest.approx(7), "done", pytest.approx(13), "done"]
-    assert chassis.gpu(TWO).host == "host-1"
-
-
-def test_a_detach_that_starts_before_the_release_is_a_violation(chassis):
-    async def release_meanwhile(seconds):
-        chassis.release(ONE, "host-1")
-
-    chassis.hold(ONE, "host-1")
+    restarted().detach(TWO)
+    restarted().attach(TWO, "host-1")
+    restarted().hold(TWO, "host-1")
     with pytest.raises(ViolationError):
-        asyncio.run(Switch(chassis, 1, release_meanwhile).remove("host-1", ONE))
+        restarted().detach(TWO)
+    restarted().release(TWO, "host-1")
+
+    assert [(gpu.host, gpu.held) for gpu in restarted().gpus] == [("host-1", False)] * 2
+    assert len(restarted().violations) == 1
+    assert restarted(gpus=3).gpus == SimulatedChassis(3).gpus
+
+
+def test_the_measured_delays_have_the_logged_median_and_range():
+    delays = Delays.measured(random.Random(0))
+    times_s = [delays.attach_s() for _ in range(500)]
+    assert statistics.median(times_s) == pytest.approx(13.5, abs=0.7)
+    assert 6 <= min(times_s) < max(times_s) <= 18.2
+
+
+@pytest.mark.anyio
+async def test_writes_wait_their_turn_and_a_whole_move_takes_move_s(chassis):
+    switch, began_s = Switch(chassis, Delays.fixed(20), Luck(Faults(), 0)), now_s()
+    await asyncio.gather(
+        switch.change("host-2", lambda _: set()), switch.change("host-1", lambda _: {ONE, TWO})
+    )
+    assert (now_s() - began_s, chassis.gpu(TWO).host) == (pytest.approx(20), "host-1")
+
+
+@pytest.mark.anyio
+async def test_a_detach_that_starts_before_the_release_is_a_violation(chassis):
+    chassis.hold(ONE, "host-1")
+    asyncio.get_running_loop().call_later(1, chassis.release, ONE, "host-1")
+    with pytest.raises(ViolationError):
+        await Switch(chassis, Delays.fixed(20), Luck(Faults(), 0)).change("host-1", lambda _: set())

@@ -1,0 +1,187 @@
+"""A thin Redfish client: typed reads, paged collections, and writes followed to their end."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import httpx
+import msgspec
+
+from gputide.fabric.drivers.connection import Connection
+from gputide.fabric.drivers.credentials import chassis_login
+from gputide.fabric.drivers.errors import (
+    BadReplyError,
+    ChassisSettingsError,
+    InDoubtError,
+    NotTakenError,
+)
+from gputide.fabric.drivers.redfish.resources import Holder, Link, Page, ServiceRoot, Task
+from gputide.fabric.drivers.redfish.session import HEADERS, JSON_HEADERS, SERVICE_ROOT, Session
+from gputide.fabric.drivers.replies import messages_in, retry_after_s
+from gputide.fabric.drivers.settings import ChassisSettings
+from gputide.fabric.errors import ChassisError
+
+Kind = TypeVar("Kind")
+
+MAX_PAGES = 1000
+TASK_DEADLINE_S = 120
+TASK_FAILED = ("Exception", "Killed", "Cancelled")
+
+
+class RedfishClient:
+    def __init__(
+        self, settings: ChassisSettings, transport: httpx.AsyncBaseTransport | None
+    ) -> None:
+        if len(settings.url) > 1:
+            raise ChassisSettingsError(
+                f"The {settings.driver} driver takes one address, but has {len(settings.url)}; "
+                "only h3 takes several."
+            )
+        self.url = settings.url[0].removesuffix("/v1").removesuffix("/redfish")
+        login = chassis_login(settings)
+        self._connection = Connection(self.url, settings.ca_file, transport)
+        self._session = Session(self._connection, login) if login else None
+        self.can_expand = False
+
+    async def service_root(self) -> ServiceRoot:
+        """Read this first: it says whether later collections can be read in one request."""
+        root = await self.get(SERVICE_ROOT, ServiceRoot)
+        self.can_expand = root.protocol_features_supported.expand_query.no_links
+        return root
+
+    async def get(self, uri: str, kind: type[Kind]) -> Kind:
+        reply = await self._request("GET", uri, HEADERS)
+        resource = self._convert(reply, self._connection.json(reply), kind)
+        if isinstance(resource, Holder):
+            resource.etag = reply.headers.get("ETag", resource.etag)
+        return resource
+
+    async def get_if_readable(self, link: Link | None, kind: type[Kind]) -> Kind | None:
+        """For one device among many, which must not hide the rest by being broken."""
+        with contextlib.suppress(BadReplyError):
+            return await self.get(link.uri, kind) if link else None
+        return None
+
+    async def members(self, uri: str, kind: type[Kind], *, strict: bool = False) -> list[Kind]:
+        """Every member of a collection, in full. Unless `strict`, a broken one is left out."""
+        members = []
+        for reply, member in await self._listed(uri):
+            try:
+                if "Id" in member:  # required of a resource, and absent from a mere link
+                    members.append(self._convert(reply, member, kind))
+                else:
+                    members.append(await self.get(self._convert(reply, member, Link).uri, kind))
+            except BadReplyError as error:
+                if strict and error.status != 404:
+                    raise
+        return members
+
+    async def write(self, method: str, uri: str, body: object, etag: str | None = None) -> str:
+        """Returns the reply's messages, which are all that a partly applied PATCH shows."""
+        headers = {**JSON_HEADERS, "If-Match": etag} if etag else JSON_HEADERS
+        reply = await self._request(method, uri, headers, body)
+        if reply.status_code == 202:
+            reply = await self._outcome_of_task(reply)
+        if reply.status_code in (412, 428):
+            raise NotTakenError(self._connection.describe(reply))
+        if reply.is_server_error and reply.status_code != 501:
+            raise InDoubtError(self._connection.describe(reply))
+        if not reply.is_success:
+            raise self._connection.refusal(reply)
+        return messages_in(reply)
+
+    async def aclose(self) -> None:
+        try:
+            if self._session:
+                await self._session.close()
+        finally:
+            await self._connection.aclose()
+
+    async def _request(
+        self, method: str, uri: str, headers: Mapping[str, str], body: object = None
+    ) -> httpx.Response:
+        """A 401 means that nothing was done, so even a write is sent again in a new session."""
+        token = None
+        for _ in range(2 if self._session else 1):
+            if self._session:
+                token = await self._session.token(expired=token)
+                headers = {**headers, "X-Auth-Token": token}
+            if method == "GET":
+                reply = await self._connection.read(uri, headers)
+            else:
+                reply = await self._connection.write(method, uri, headers, body)
+            if reply.status_code != 401:
+                return reply
+        raise ChassisError(
+            f"{self._connection.describe(reply)} Set chassis.username (--username) to a user "
+            "who may do this, and give the password."
+        )
+
+    async def _listed(self, uri: str) -> list[tuple[httpx.Response, dict[str, Any]]]:
+        if self.can_expand:
+            try:
+                return await self._all_pages(f"{uri}?$expand=.")
+            except BadReplyError:
+                self.can_expand = False  # some advertise it, but not for every collection
+        return await self._all_pages(uri)
+
+    async def _all_pages(self, first_uri: str) -> list[tuple[httpx.Response, dict[str, Any]]]:
+        members = []
+        visited: set[str] = set()
+        uri: str | None = first_uri
+        while uri:
+            if uri in visited or len(visited) == MAX_PAGES:
+                raise ChassisError(f"The chassis at {self.url} pages {first_uri} without end.")
+            visited.add(uri)
+            reply = await self._request("GET", uri, HEADERS)
+            page = self._convert(reply, self._connection.json(reply), Page)
+            members += [(reply, member) for member in page.members]
+            uri = page.next_uri
+        return members
+
+    async def _outcome_of_task(self, reply: httpx.Response) -> httpx.Response:
+        """The write's own reply. A monitor may instead answer with the task, at any status."""
+        task = _task_in(reply)
+        monitor = reply.headers.get("Location") or task.task_monitor or task.uri
+        clock = asyncio.get_running_loop().time
+        deadline_s = clock() + TASK_DEADLINE_S
+        while task.task_state not in TASK_FAILED:
+            if task.task_state == "Completed" or not (reply.status_code == 202 or task.task_state):
+                return reply
+            wait_s = retry_after_s(reply) or 0.5
+            if not monitor or clock() + wait_s > deadline_s:
+                raise InDoubtError(f"The chassis at {self.url} did not say that its task ended.")
+            await asyncio.sleep(wait_s)
+            try:
+                reply = await self._request("GET", monitor, HEADERS)
+            except ChassisError as error:
+                raise InDoubtError(str(error)) from error
+            if reply.status_code in (404, 410):  # cancelled, or ended and forgotten
+                raise InDoubtError(self._connection.describe(reply))
+            task = _task_in(reply)
+        raise ChassisError(f"Its task ended as {task.task_state}. {messages_in(reply)}".strip())
+
+    def _convert(self, reply: httpx.Response, body: object, kind: type[Kind]) -> Kind:
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(body, kind)
+        try:
+            return msgspec.convert(_without_blanks(body), kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise self._connection.unreadable(reply, error) from error
+
+
+def _task_in(reply: httpx.Response) -> Task:
+    try:
+        return msgspec.json.decode(reply.content, type=Task)
+    except (msgspec.DecodeError, UnicodeError):
+        return Task()
+
+
+def _without_blanks(value: object) -> object:
+    """Services write `null` or `{}` for what they lack, in a property or in a list of links."""
+    if isinstance(value, dict):
+        return {key: _without_blanks(each) for key, each in value.items() if each not in (None, {})}
+    if isinstance(value, list):
+        return [_without_blanks(each) for each in value if each not in (None, {})]
+    return value

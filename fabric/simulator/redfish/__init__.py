@@ -1,0 +1,1 @@
+"""The simulated chassis as a Redfish service."""

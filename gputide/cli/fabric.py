@@ -1,0 +1,168 @@
+"""`fabric list|attach|detach`: the chassis alone, for commissioning."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from gputide import text
+from gputide.cli.common import Context
+from gputide.config.loading import config_of
+from gputide.errors import UsageError
+from gputide.fabric.drivers.base import ChassisDriver, Inventory
+from gputide.fabric.drivers.errors import ChassisSettingsError, UnknownNameError
+from gputide.fabric.drivers.settings import ChassisSettings
+
+GpuName = Annotated[str, typer.Argument(metavar="GPU", help="Its id on the chassis, or its UUID.")]
+Driver = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="redfish-zones, redfish-composition, h3, or a plug-in."),
+]
+Urls = Annotated[
+    list[str] | None,
+    typer.Option("--url", metavar="URL", help="The management address. For h3, once for each."),
+]
+Username = Annotated[
+    str | None, typer.Option(metavar="USER", help="Log in. Without it, there is no login.")
+]
+PasswordFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="[default: GPUTIDE_CHASSIS_PASSWORD]")
+]
+CaFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The authority that signed its certificate.")
+]
+Form = Annotated[
+    Literal["auto", "action", "patch"] | None,
+    typer.Option(help="How Redfish is written to. auto takes an action if one is advertised."),
+]
+
+
+def list_gpus(
+    context: Context,
+    driver: Driver = None,
+    urls: Urls = None,
+    username: Username = None,
+    password_file: PasswordFile = None,
+    ca_file: CaFile = None,
+) -> None:
+    """List every GPU and host of a chassis. It needs no site.
+
+    An option that is left out comes from [chassis] in the config.
+    """
+    settings = _settings(context, driver, urls, username, password_file, ca_file)
+    inventory = _on_chassis(settings, lambda chassis: chassis.inventory())
+    rows = [
+        (gpu.id, gpu.uuid or "-", f"unknown: {gpu.problem}" if gpu.problem else gpu.host or "free")
+        for gpu in inventory.gpus
+    ]
+    gpus = text.table([("GPU", "UUID", "HOST"), *rows]) if rows else "The chassis lists no GPU."
+    hosts = text.printable(", ".join(inventory.hosts) or "none")
+    context.report(inventory, f"{gpus}\n\nHosts: {hosts}")
+
+
+def attach(
+    context: Context,
+    gpu: GpuName,
+    host: Annotated[str, typer.Argument(metavar="HOST", help="Its id, as `fabric list` shows it.")],
+    driver: Driver = None,
+    urls: Urls = None,
+    username: Username = None,
+    password_file: PasswordFile = None,
+    ca_file: CaFile = None,
+    form: Form = None,
+) -> None:
+    """Give a free GPU to a host. A GPU that a running site uses is refused."""
+    settings = _settings(context, driver, urls, username, password_file, ca_file, form)
+    _move(context, settings, gpu, host)
+
+
+def detach(
+    context: Context,
+    gpu: GpuName,
+    driver: Driver = None,
+    urls: Urls = None,
+    username: Username = None,
+    password_file: PasswordFile = None,
+    ca_file: CaFile = None,
+    form: Form = None,
+) -> None:
+    """Take a GPU from its host. A GPU that a running site uses is refused.
+
+    The host must have released the GPU first. A chassis cannot tell whether it has, and a host
+    that loses a GPU in use can crash.
+    """
+    settings = _settings(context, driver, urls, username, password_file, ca_file, form)
+    _move(context, settings, gpu, None)
+
+
+def _move(context: Context, settings: ChassisSettings, name: str, host: str | None) -> None:
+    from gputide.cli.fabric_guard import refuse_if_in_use
+
+    async def move(chassis: ChassisDriver) -> Inventory:
+        gpu = (await chassis.inventory()).gpu(name)
+        refuse_if_in_use(context, gpu, settings.url)
+        if host is not None:
+            await chassis.attach(gpu.id, host)
+        else:
+            if gpu.host:
+                warning = f"{gpu.host} must have released {gpu.id}: the chassis cannot check that."
+                context.say(text.printable(warning))
+            await chassis.detach(gpu.id)
+        return await chassis.inventory()
+
+    inventory = _on_chassis(settings, move)
+    gpu = inventory.gpu(name)
+    context.report(
+        inventory, text.printable(f"{gpu.id} is {f'on {gpu.host}' if gpu.host else 'free'}.")
+    )
+
+
+def _on_chassis(
+    settings: ChassisSettings, work: Callable[[ChassisDriver], Awaitable[Inventory]]
+) -> Inventory:
+    from gputide.fabric.drivers.catalogue import open_driver
+
+    async def run() -> Inventory:
+        async with contextlib.aclosing(open_driver(settings)) as chassis:
+            return await work(chassis)
+
+    try:
+        return asyncio.run(run())
+    except (ChassisSettingsError, UnknownNameError) as error:
+        raise UsageError(text.printable(str(error))) from None
+
+
+def _settings(
+    context: Context,
+    driver: str | None,
+    urls: list[str] | None,
+    username: str | None,
+    password_file: Path | None,
+    ca_file: Path | None,
+    form: str | None = None,
+) -> ChassisSettings:
+    from gputide.cli.fabric_guard import same_address
+
+    flags = {
+        "driver": driver,
+        "url": " ".join(urls) if urls else None,
+        "username": username,
+        "password_file": password_file,
+        "ca_file": ca_file,
+        "form": form,
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
+    configured = context.config.chassis
+    kept = configured.model_dump()
+    asked = _checked(given)
+    # The config's login is for the config's chassis.
+    if asked.url and configured.url and not same_address(asked.url, configured.url):
+        kept |= {"username": None, "password_file": None}
+    return _checked(kept | given)
+
+
+def _checked(values: Mapping[str, object]) -> ChassisSettings:
+    return config_of({f"chassis.{key}": value for key, value in values.items()}).chassis

@@ -1,0 +1,54 @@
+"""Keeps `fabric attach` and `fabric detach` away from the GPUs of a running site."""
+
+import fcntl
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from gputide.cli.common import Context
+from gputide.errors import GputideError
+from gputide.fabric.drivers.base import Gpu
+from gputide.state import StateFolder
+
+
+def refuse_if_in_use(context: Context, gpu: Gpu, urls: Iterable[str]) -> None:
+    site = context.running_site()
+    if site is None:
+        if _is_locked(context.state):
+            raise GputideError(
+                f"a site is running on the state folder {context.state.root}, but its controller "
+                f"does not answer, so it may be using {gpu.id}; try again once `gputide status` "
+                "works, or stop the site"
+            )
+        return
+    status = site.status()
+    same_chassis = same_address(urls, status.chassis_url.replace(",", " ").split())
+    for used in status.gpus:
+        # All simulators have the same UUIDs, and chassis of one make have the same ids.
+        same_uuid = used.uuid == gpu.uuid and (same_chassis or not status.simulated)
+        if (same_uuid or (same_chassis and used.id == gpu.id)) and used.use != "quarantined":
+            raise GputideError(
+                f"{gpu.id} is in use by the site at {status.admin_url} ({used.use}); move it with "
+                "`gputide gpus move`, which has its host release it first, or stop the site"
+            )
+
+
+def same_address(some: Iterable[str], others: Iterable[str]) -> bool:
+    """Whether any of the first URLs has the host and port of one of the others."""
+    return not set(map(_address, some)).isdisjoint(map(_address, others))
+
+
+def _address(url: str) -> str:
+    parts = urlsplit(url.lower())
+    address = parts.netloc.removesuffix(":443" if parts.scheme == "https" else ":80")
+    return address.replace("localhost", "127.0.0.1")
+
+
+def _is_locked(state: StateFolder) -> bool:
+    try:
+        with state.lock.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
