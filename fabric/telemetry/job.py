@@ -5,9 +5,9 @@ import os
 import re
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -16,10 +16,11 @@ from gputide.fabric.telemetry.disks import Disks
 from gputide.fabric.telemetry.processes import Usage, allowed_cores, tree, usage_of
 from gputide.fabric.telemetry.readings import DiskKind
 
-_NOT_DATA = re.compile(r"\.(py|pyc|so(\.\d+)*|log|out|err|lock)$|/site-packages/|^/(proc|sys|dev)/")
+_NOT_DATA = re.compile(r"\.(py|pyc|so(\.\d+)*|log|out|err|lock)$|/site-packages/|^/(proc|sys|etc)/")
 # Files that were seen open count for less at each look, so that a move of the data shows.
 _FADING = 0.98
 _MOST_FILES = 200
+_LARGE_FILE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class JobMeter:
         self._lock = threading.Lock()
         self._before: tuple[float, dict[psutil.Process, Usage]] | None = None
         self._places: dict[int, tuple[str | None, DiskKind]] = {}
+        self._open: set[str] = set()
         self._open_bytes: dict[int, float] = {}  # by device
 
     def read(self) -> JobReading:
@@ -86,16 +88,19 @@ class JobMeter:
 
     def _data_place(self, processes: list[psutil.Process]) -> tuple[str | None, DiskKind]:
         """Where most of the bytes lie that it had open for reading; else where `data_dir` is."""
-        seen: Counter[int] = Counter()
-        for path in list({path for p in processes for path in _being_read(p)})[:_MOST_FILES]:
+        before, self._open = self._open, {path for p in processes for path in _being_read(p)}
+        self._open_bytes = {device: size * _FADING for device, size in self._open_bytes.items()}
+        for path in islice(self._open, _MOST_FILES):
             with contextlib.suppress(OSError):
                 found = Path(path).stat()
+                if path in before and found.st_size < _LARGE_FILE_BYTES:
+                    continue  # A small file that stays open is not being trained on.
                 if found.st_dev not in self._places:
                     self._places[found.st_dev] = self._disks.locate(Path(path))
-                seen[found.st_dev] += found.st_size
-        for device in seen.keys() | self._open_bytes.keys():
-            self._open_bytes[device] = self._open_bytes.get(device, 0) * _FADING + seen[device]
-        if any(self._open_bytes.values()):
+                self._open_bytes[found.st_dev] = (
+                    self._open_bytes.get(found.st_dev, 0) + found.st_size
+                )
+        if max(self._open_bytes.values(), default=0) >= _LARGE_FILE_BYTES:
             return self._places[max(self._open_bytes, key=self._open_bytes.__getitem__)]
         return self._disks.locate(self._data_dir) if self._data_dir else (None, "unknown")
 

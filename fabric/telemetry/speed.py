@@ -42,10 +42,9 @@ def measure_disk(folder: Path, seconds: float) -> DiskSpeed:
     """
     disk, kind = Disks().locate(folder)
     try:
-        free = shutil.disk_usage(folder).free
-        if free < _LEAST_FREE_BYTES:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         with tempfile.TemporaryDirectory(prefix=".gputide-speed-", dir=folder) as scratch:
+            if (free := shutil.disk_usage(folder).free) < _LEAST_FREE_BYTES:
+                raise OSError(errno.ENOSPC, f"it has only {free / 1e6:.0f} MB free")
             large = Path(scratch, "large")
             _write_large(large, seconds / 4, min(_MOST_BLOCKS, free // 4 // _BLOCK_BYTES))
             small = _write_small(Path(scratch), seconds / 4)

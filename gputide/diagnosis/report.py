@@ -37,6 +37,7 @@ class Size(BaseModel):
     bottleneck: Bottleneck
     samples_per_s: float | None
     gpu_use: float | None
+    seconds: float | None
 
 
 class Diagnosis(BaseModel):
@@ -62,3 +63,6 @@ class Diagnosis(BaseModel):
     useful_gpus: int | None = None
     sizes: list[Size] = []
     notes: list[str] = []
+
+    def size(self) -> Size:
+        return Size(**self.model_dump(include=set(Size.model_fields)))

@@ -15,7 +15,7 @@ PHASES: tuple[Phase, ...] = get_args(Phase)
 OTHER = "other"  # the part of a step that is in no phase
 FOLDER = "steps"
 VERSION = 1
-_MOST_BYTES = 200_000
+_MOST_BYTES = 2_000_000
 
 
 class Spent(msgspec.Struct, array_like=True):
@@ -25,6 +25,7 @@ class Spent(msgspec.Struct, array_like=True):
     running_s: float = 0
     queued_s: float = 0  # ready to run, with no core free
     other_threads_s: float = 0  # the CPU time of the rest of its process meanwhile
+    on_gpu_s: float = 0  # the same phase on a CUDA stream's own timeline
 
     @property
     def blocked_s(self) -> float:
@@ -36,7 +37,11 @@ class Spent(msgspec.Struct, array_like=True):
             self.running_s + other.running_s,
             self.queued_s + other.queued_s,
             self.other_threads_s + other.other_threads_s,
+            self.on_gpu_s + other.on_gpu_s,
         )
+
+    def times(self, factor: float) -> "Spent":
+        return Spent(*(each * factor for each in msgspec.structs.astuple(self)))
 
 
 class Window(msgspec.Struct, omit_defaults=True):
@@ -54,7 +59,7 @@ class Window(msgspec.Struct, omit_defaults=True):
     all_reduce_floor_s: float = 0
     # The first step, which includes start-up.
     first: bool = False
-    # The wall times are those of the GPU's own timeline.
+    # `on_gpu_s` was measured, and the floor is on that timeline too.
     cuda: bool = False
 
 
@@ -75,14 +80,15 @@ class Tally:
         samples: int,
         now: float,
     ) -> None:
-        """One step. The times `on_gpu` take the place of the host's wall times."""
+        """One step, and the phases that a CUDA stream has got through meanwhile."""
         self.steps, self._samples, self.end = self.steps + 1, self._samples + samples, now
         self._cuda = on_gpu is not None
-        walls = [(name, each.wall_s) for name, each in spent.items()] if on_gpu is None else on_gpu
         for name, each in spent.items():
-            self._phases[name] += Spent(0, each.running_s, each.queued_s, each.other_threads_s)
+            self._phases[name] += each
+        for name, seconds in on_gpu or ():
+            self._phases[name].on_gpu_s += seconds
+        walls = [(name, each.wall_s) for name, each in spent.items()] if on_gpu is None else on_gpu
         for name, seconds in walls:
-            self._phases[name].wall_s += seconds
             if name == "all_reduce":
                 self._exchanges += 1
                 self._quickest_exchange_s = min(self._quickest_exchange_s, seconds)

@@ -1,0 +1,1 @@
+"""Telemetry as users save it."""
