@@ -21,3 +21,11 @@ class HeldError(HostError):
     def __init__(self, message: str, pids: Collection[int]) -> None:
         super().__init__(message)
         self.pids = frozenset(pids)
+
+
+class AgentSilentError(HostError):
+    """The agent did not answer, so nothing is known of its host."""
+
+
+class FencedError(HostError):
+    """The host obeys another controller."""

@@ -3,11 +3,13 @@
 import json
 import os
 import shutil
+import socket
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gputide.fabric.processes.account import Account
 from gputide.fabric.processes.kept import KeptProcess, python_module
 
 _OBJECT_STORE_BYTES = 80_000_000
@@ -49,6 +51,15 @@ class RayCluster:
     token_path: Path
     # Holds Unix sockets, whose paths are limited to 107 bytes: keep it short.
     scratch: Path
+
+    def head_is_up(self) -> bool:
+        """The kernel answers for a head that is only slow."""
+        ip, port = self.address.split(":")
+        try:
+            socket.create_connection((ip, int(port)), timeout=2).close()
+        except OSError:
+            return False
+        return True
 
     def environment(self) -> dict[str, str]:
         """This process's environment, pointed at this cluster and at no other."""
@@ -124,10 +135,18 @@ class RayNode(KeptProcess):
     """One `ray start`. `folder` is its alone: nodes that share one crash on each other."""
 
     def __init__(
-        self, flags: Sequence[str], env: Mapping[str, str], *, folder: Path, log: Path
+        self,
+        flags: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        folder: Path,
+        log: Path,
+        account: Account | None = None,
     ) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
+        if account:
+            account.give(folder)
         self._folder = folder
         command = python_module(
             "ray.scripts.scripts",
@@ -141,7 +160,7 @@ class RayNode(KeptProcess):
             "--min-worker-port=0",
             "--max-worker-port=0",
         )
-        super().__init__(command, log=log, cwd=folder, env=env)
+        super().__init__(command, log=log, cwd=folder, env=env, account=account)
 
     @property
     def joined(self) -> bool:

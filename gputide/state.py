@@ -1,23 +1,34 @@
 """Where things are in a state folder."""
 
+import contextlib
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 from gputide.errors import UsageError
 
+_SHARED_PATH = "shared.path"
+
 
 @dataclass(frozen=True)
 class StateFolder:
     root: Path
+    # Where events, models and jobs are, if all hosts must reach them.
+    shared: Path | None = None
+    # Of a process that runs beside the controller, with a lock and working files of its own.
+    role: str | None = None
 
     @classmethod
-    def at(cls, path: Path | None) -> "StateFolder":
+    def at(cls, path: Path | None, shared: Path | None = None) -> "StateFolder":
+        """Once created with a shared folder, it remembers that."""
         default = Path(os.getenv("XDG_STATE_HOME") or "~/.local/state") / "gputide"
         root = (path or default).expanduser().resolve()
         if root.exists() and not root.is_dir():
             raise UsageError(f"the state folder {root} is a file; give --state-dir a folder")
-        return cls(root)
+        with contextlib.suppress(OSError):
+            shared = shared or Path((root / _SHARED_PATH).read_text().strip())
+        return cls(root, shared)
 
     def create(self) -> None:
         try:
@@ -27,14 +38,29 @@ class StateFolder:
                 f"cannot make the state folder {self.root}: {error.strerror}; "
                 "choose another with --state-dir"
             ) from None
+        if self.shared and self.shared != self.root and not self.role:
+            self._adopt(self.shared)
+
+    def _adopt(self, shared: Path) -> None:
+        if not shared.is_dir():
+            raise UsageError(f"site.shared_dir, {shared}, is not a folder; mount it on every host")
+        before = StateFolder.at(self.root)
+        left = [path for path in (before.events, before.models, before.jobs) if any(path.glob("*"))]
+        if left and before.shared != shared:
+            raise UsageError(
+                f"site.shared_dir is {shared}, but this site's data is still elsewhere; stop the "
+                f"site and run `mv {shlex.join(map(str, [*left, shared]))}`"
+            )
+        if before.shared != shared:
+            (self.root / _SHARED_PATH).write_text(str(shared))
 
     @property
     def events(self) -> Path:
-        return self.root / "events"
+        return (self.shared or self.root) / "events"
 
     @property
     def models(self) -> Path:
-        return self.root / "models"
+        return (self.shared or self.root) / "models"
 
     @property
     def journal(self) -> Path:
@@ -45,12 +71,21 @@ class StateFolder:
         return self.root / "admin.token"
 
     @property
+    def viewer_token(self) -> Path:
+        return self.root / "viewer.token"
+
+    @property
+    def site_up_marker(self) -> Path:
+        """Gateways are ready once it exists. On several hosts it outlasts the controller."""
+        return self.shared / "site-up" if self.shared else self.site_record
+
+    @property
     def logs(self) -> Path:
         return self.root / "logs"
 
     @property
     def jobs(self) -> Path:
-        return self.root / "jobs"
+        return (self.shared or self.root) / "jobs"
 
     @property
     def uploads(self) -> Path:
@@ -58,12 +93,12 @@ class StateFolder:
 
     @property
     def lock(self) -> Path:
-        return self.root / "site.lock"
+        return self.root / f"{self.role or 'site'}.lock"
 
     @property
     def run(self) -> Path:
         """What belongs to the running site alone. Emptied at each start."""
-        return self.root / "run"
+        return self.root / (f"run-{self.role}" if self.role else "run")
 
     @property
     def site_record(self) -> Path:
@@ -75,8 +110,12 @@ class StateFolder:
 
     @property
     def site_token(self) -> Path:
-        """Between the controller, agents and gateways."""
+        """Between the controller and the agents."""
         return self.run / "site.token"
+
+    @property
+    def gateway_token(self) -> Path:
+        return self.run / "gateway.token"
 
     @property
     def ray_token(self) -> Path:

@@ -9,6 +9,7 @@ from gputide.controller.journal import Entry
 from gputide.controller.model_desk import ModelEntry, ModelList
 from gputide.controller.overrides import Override
 from gputide.controller.status import GpuStatus, Status
+from gputide.fabric.preflight.findings import Finding
 from gputide.wording import count
 
 
@@ -63,11 +64,23 @@ def status(site: Status) -> str:
 
 def gpus(found: Sequence[GpuStatus]) -> str:
     rows = [(gpu.id, gpu.host or "-", gpu.use, gpu.uuid, gpu_detail(gpu)) for gpu in found]
-    return table([("GPU", "HOST", "USE", "UUID", ""), *rows]) if rows else ""
+    ways_back = [printable(f"For {gpu.id}: {gpu.way_back}") for gpu in found if gpu.way_back]
+    return (
+        "\n".join([table([("GPU", "HOST", "USE", "UUID", ""), *rows]), *ways_back]) if rows else ""
+    )
 
 
 def gpu_detail(gpu: GpuStatus) -> str:
     return gpu.problem or gpu.step or ("cordoned" if gpu.cordoned else "")
+
+
+def findings(found: Sequence[Finding]) -> str:
+    rows = []
+    for each in found:
+        status = each.status.upper() if each.fix else each.status
+        rows += [("", status, each.check, each.detail)]
+        rows += [("", "", "", f"Fix: {each.fix}")] if each.fix else []
+    return table(rows)
 
 
 def overrides(found: Sequence[Override]) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +29,9 @@ from gputide.serving.store_client import StoreClient
 
 # Longer than the 60 s of common balancers, so that it is never we who close under a request.
 _KEEP_ALIVE_S = 75
+# Time for each busy connection to be told, in a reply, that it is closing.
+_PARTING_S = 2
+_LAST_REQUESTS_S = 5
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,10 @@ class ReadyGateway:
     app: Gateway
     engine: Engine
     registry: Registry
+    spec: GatewaySpec
 
-    async def serve(self, listener: socket.socket) -> None:
-        """Runs until it is cancelled or a part of it fails."""
+    async def serve(self, listener: socket.socket, until: Awaitable[object] | None = None) -> None:
+        """After `until` it leaves new connections to whoever else has the socket, and drains."""
         config = uvicorn.Config(
             self.app,
             interface="asgi3",
@@ -51,18 +55,34 @@ class ReadyGateway:
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=_KEEP_ALIVE_S,
+            timeout_graceful_shutdown=_LAST_REQUESTS_S,
+            ssl_certfile=self.spec.cert_file,
+            ssl_keyfile=self.spec.key_file,
         )
+        server = _GuestServer(config)
         async with asyncio.TaskGroup() as parts:
-            parts.create_task(_GuestServer(config).serve([listener]))
-            parts.create_task(follow_live_model(self.engine, self.registry.live_version))
-            parts.create_task(self.engine.stock.follow())
+            serving = parts.create_task(server.serve([listener]))
+            followers = [
+                parts.create_task(follow_live_model(self.engine, self.registry.live_version)),
+                parts.create_task(self.engine.stock.follow()),
+            ]
+            await (until or serving)
+            await server.stop_accepting()
+            self.app.close_connections()
+            await asyncio.sleep(_PARTING_S)
+            server.should_exit = True
+            for follower in followers:
+                follower.cancel()
 
 
 async def assemble_gateway(
-    spec: GatewaySpec, connect_ranker: Callable[[str], Scorer]
+    spec: GatewaySpec, connect_ranker: Callable[[str], Scorer] | None
 ) -> ReadyGateway:
     """Waits for the registry's first model."""
     registry = Registry(spec.registry)
+    # By then the folder also knows its store.
+    while not (version := registry.servable_version()):
+        await asyncio.sleep(0.2)
     store = StoreClient(functools.partial(open_store, spec.events))
     cpu = device_scorer(spec.registry, spec.paced_rps, use_gpu=False)
     engine = Engine(
@@ -71,8 +91,6 @@ async def assemble_gateway(
             host=spec.host, threshold_s=spec.threshold_s, cpu=cpu, connect_ranker=connect_ranker
         ),
     )
-    while not (version := registry.servable_version()):
-        await asyncio.sleep(0.2)
     await engine.switch_to(version)
     await engine.stock.refresh()
 
@@ -83,7 +101,7 @@ async def assemble_gateway(
     )
     keys = Keys.load(spec.api, spec.control_token_path.read_text())
     return ReadyGateway(
-        Gateway(handlers, keys, Cors(spec.api.cors_origins), meter), engine, registry
+        Gateway(handlers, keys, Cors(spec.api.cors_origins), meter), engine, registry, spec
     )
 
 
@@ -102,3 +120,9 @@ class _GuestServer(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # The process, and so its signals, belong to the host.
+
+    async def stop_accepting(self) -> None:
+        while not self.started:
+            await asyncio.sleep(0.01)
+        for server in self.servers:
+            server.close()

@@ -52,20 +52,22 @@ class GatewayState(msgspec.Struct, frozen=True):
     # Requests that wait for a device now.
     queued: int = 0
     store_problem: str | None = None
+    # It runs outside Ray, and so reaches no ranker.
+    stand_in: bool = False
 
 
 class GatewayClient:
     def __init__(self, http: httpx.AsyncClient, url: str) -> None:
         self._http = http
-        self._url = url
+        self.url = url
 
     async def sync(self, routes: Sequence[Route]) -> GatewayState:
         """Sends the whole route table, so that a new gateway needs no special case."""
         try:
             reply = await self._http.put(
-                self._url + ROUTES_PATH, content=msgspec.json.encode(routes), timeout=2
+                self.url + ROUTES_PATH, content=msgspec.json.encode(routes), timeout=2
             )
             reply.raise_for_status()
         except httpx.HTTPError as error:
-            raise ServingError(f"the gateway at {self._url} does not answer ({error!r})") from error
+            raise ServingError(f"the gateway at {self.url} does not answer ({error!r})") from error
         return msgspec.json.decode(reply.content, type=GatewayState)

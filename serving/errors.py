@@ -5,6 +5,10 @@ class ServingError(Exception):
     """A gateway or Ray Serve could not be reached, or did not do as asked."""
 
 
+class RayDownError(ServingError):
+    """Ray Serve could not be reached, or does not have our applications yet."""
+
+
 class KeyFileError(ServingError):
     """A file of API keys cannot be used."""
 

@@ -105,6 +105,7 @@ class Meter:
             burst_s=scorers.burst_s,
             queued=scorers.queued,
             store_problem=self._store.problem,
+            stand_in=not scorers.rankers.reachable,
         )
 
     def exposition(self) -> bytes:

@@ -24,8 +24,13 @@ class RouteTable:
     _warm_up: Query
 
     def __init__(
-        self, host: str, connect: Callable[[str], Scorer], patience: Patience, retry_s: float = 0.5
+        self,
+        host: str,
+        connect: Callable[[str], Scorer] | None,
+        patience: Patience,
+        retry_s: float = 0.5,
     ) -> None:
+        """Without `connect` there is no way to a ranker, and routes are ignored."""
         self._host = host
         self._connect = connect
         self._retry_s = retry_s
@@ -40,6 +45,10 @@ class RouteTable:
         return {gpu: self._batcher.capacity_rps(lane) for gpu, lane in self._ready.items()}
 
     @property
+    def reachable(self) -> bool:
+        return self._connect is not None
+
+    @property
     def lanes(self) -> list[Lane]:
         return list(self._ready.values())
 
@@ -51,6 +60,8 @@ class RouteTable:
         return await self._batcher.score(query)
 
     def set_routes(self, routes: Sequence[Route]) -> None:
+        if not self.reachable:
+            return
         before, self._routes = self._routes, {route.gpu: route for route in routes}
         for gpu in before.keys() - self._routes.keys():
             self._withdraw(gpu)
@@ -81,6 +92,7 @@ class RouteTable:
         self._batcher.add(lane)
 
     async def _try_to_warm(self, route: Route) -> Lane | None:
+        assert self._connect is not None
         query = self._warm_up
         try:
             scorer = self._connect(route.gpu)

@@ -23,7 +23,7 @@ class Scorers:
         host: str,
         threshold_s: float,
         cpu: DeviceScorer,
-        connect_ranker: Callable[[str], Scorer],
+        connect_ranker: Callable[[str], Scorer] | None,
     ) -> None:
         budget_s = max(threshold_s, _LEAST_BUDGET_S)
         self._budget_s = budget_s

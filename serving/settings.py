@@ -24,6 +24,7 @@ class RankerSettings(BaseModel, frozen=True, extra="forbid"):
 
 
 class ApiSettings(BaseModel, frozen=True, extra="forbid"):
+    port: int = Field(8000, ge=0, le=65535, description="Where each gateway listens.")
     server_key_file: Path | None = Field(
         None, description="Keys that may call everything, one a line. Unset, no key is needed."
     )

@@ -1,16 +1,23 @@
 """The rules of one host: a GPU is in at most one lease, and is never released while in one."""
 
+import contextlib
+import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from typing import Protocol
 
-from gputide.fabric.agent.messages import HostStatus, JobRequest, LeaseRequest, LeaseStatus
-from gputide.fabric.errors import HostError
+from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LeaseStatus
+from gputide.fabric.errors import HeldError, HostError
 from gputide.fabric.hardware.base import Hardware
+
+log = logging.getLogger(__name__)
 
 
 class Lease(Protocol):
     def status(self) -> LeaseStatus: ...
+
+    def pids(self) -> Collection[int]: ...
 
     def mark_warm(self) -> None: ...
 
@@ -25,14 +32,17 @@ class Lease(Protocol):
 class Agent:
     """Every method is safe to repeat, as the controller retries after any doubt."""
 
-    def __init__(self, hardware: Hardware, launch: Callable[[str, LeaseRequest], Lease]) -> None:
-        self._hardware = hardware
+    def __init__(
+        self,
+        hardware: Hardware,
+        launch: Callable[[str, LeaseRequest], Lease],
+        no_ray_starts: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext,
+    ) -> None:
+        self.hardware = hardware
         self._launch = launch
+        self._no_ray_starts = no_ray_starts
         self._leases: dict[str, Lease] = {}
         self._changing = threading.RLock()
-
-    def status(self) -> HostStatus:
-        return HostStatus(gpus=self._hardware.visible_gpus(), readings=self._hardware.readings())
 
     def leases(self) -> list[LeaseStatus]:
         return [lease.status() for lease in list(self._leases.values())]
@@ -52,7 +62,7 @@ class Agent:
                 self.end_lease(name)
             for gpu in request.gpus:
                 self._refuse_if_leased(gpu)
-                self._hardware.claim(gpu)
+                self.hardware.claim(gpu)
             self._leases[name] = self._launch(name, request)
 
     def start_job(self, name: str, job: JobRequest) -> None:
@@ -60,17 +70,49 @@ class Agent:
         with self._changing:
             self.lease(name).start_job(job)
 
+    def ask_jobs_to_stop(self) -> None:
+        for lease in list(self._leases.values()):
+            lease.ask_job_to_stop()
+
     def end_lease(self, name: str) -> None:
         with self._changing:
             if name in self._leases:
                 self._leases[name].end()
                 del self._leases[name]
 
+    def end_leases(self) -> None:
+        with self._changing:
+            for name in list(self._leases):
+                self.end_lease(name)
+
+    def admit(self, gpu: str) -> None:
+        """Makes a GPU that the chassis has attached fit for a lease."""
+        with self._changing, self._hot_plug(gpu not in self.hardware.visible_gpus()):
+            self.hardware.admit(gpu)
+
     def release(self, gpu: str) -> None:
         """Lets go of a GPU, so that the chassis may detach it."""
         with self._changing:
             self._refuse_if_leased(gpu)
-            self._hardware.release(gpu)
+            with self._hot_plug(gpu in self.hardware.visible_gpus()):
+                try:
+                    self.hardware.release(gpu)
+                except HeldError as held:
+                    self._end_bystanders(gpu, held)
+                    self.hardware.release(gpu)
+
+    def _hot_plug(self, expected: bool) -> AbstractContextManager[object]:
+        """`ray start` opens every GPU of the host."""
+        return self._no_ray_starts() if expected else contextlib.nullcontext()
+
+    def _end_bystanders(self, gpu: str, held: HeldError) -> None:
+        """CUDA may open GPUs that its process cannot use. The controller restarts such a lease."""
+        holding = {name: held.pids & {*lease.pids()} for name, lease in self._leases.items()}
+        if not held.pids or held.pids.difference(*holding.values()):
+            raise held
+        for name in filter(holding.__getitem__, holding):
+            log.warning("ending lease %s, which has %s open", name, gpu)
+            self.end_lease(name)
 
     def _refuse_if_leased(self, gpu: str) -> None:
         for lease in self.leases():

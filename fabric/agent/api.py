@@ -1,57 +1,124 @@
-"""The agent's HTTP API. Only the controller calls it."""
+"""The agent's HTTP API. Only the control host calls it."""
 
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Annotated
 
-from fastapi import FastAPI, Path, Request
+from fastapi import APIRouter, Depends, FastAPI, Header, Path, Request
 from fastapi.responses import JSONResponse
 
 from gputide.fabric.agent.agent import Agent
-from gputide.fabric.agent.messages import HostStatus, JobRequest, LeaseRequest, LeaseStatus
+from gputide.fabric.agent.fence import Fence
+from gputide.fabric.agent.gateways import Gateways
+from gputide.fabric.agent.messages import (
+    CONTROLLER_HEADER,
+    FENCED,
+    HostStatus,
+    JobRequest,
+    LeaseRequest,
+    LeaseStatus,
+    Preflight,
+)
 from gputide.fabric.auth import RequireToken
-from gputide.fabric.errors import FabricError
+from gputide.fabric.errors import FabricError, FencedError
+from gputide.fabric.telemetry.readings import HostReading
 
 # A lease's name becomes the name of a folder.
 LeaseName = Annotated[str, Path(pattern=r"^\w[\w-]*$")]
 
 
-def create_app(agent: Agent, token: str) -> FastAPI:
+@dataclass(frozen=True)
+class Services:
+    agent: Agent
+    read_host: Callable[[], HostReading]
+    preflight: Callable[[], Preflight]
+    gateways: Gateways | None = None
+    fence: Fence = field(default_factory=Fence)
+
+    def status(self) -> HostStatus:
+        hardware = self.agent.hardware
+        return HostStatus(
+            gpus=hardware.visible_gpus(),
+            readings=hardware.readings(),
+            host=self.read_host(),
+            time=time.time(),
+        )
+
+    def leave_ray(self) -> None:
+        """The head has died. A new one would kill our nodes, and the gateway's open requests."""
+        self.agent.ask_jobs_to_stop()
+        if self.gateways:
+            self.gateways.leave_ray()
+        self.agent.end_leases()
+
+
+def create_app(services: Services, token: str) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.add_middleware(RequireToken, token=token)
 
     @app.exception_handler(FabricError)
     async def refuse(_: Request, error: FabricError) -> JSONResponse:
-        return JSONResponse({"detail": str(error)}, status_code=409)
+        return JSONResponse(
+            {"detail": str(error)}, FENCED if isinstance(error, FencedError) else 409
+        )
+
+    async def fenced(controller: Annotated[str, Header(alias=CONTROLLER_HEADER)]) -> None:
+        services.fence.admit(controller)
 
     @app.get("/host")
     def host() -> HostStatus:
-        return agent.status()
+        return services.status()
 
-    @app.post("/gpus/{uuid}/release")
-    def release(uuid: str) -> None:
-        agent.release(uuid)
+    @app.get("/preflight")
+    def preflight() -> Preflight:
+        return services.preflight()
 
     @app.get("/leases")
     def leases() -> list[LeaseStatus]:
-        return agent.leases()
+        return services.agent.leases()
 
-    @app.put("/leases/{name}")
+    app.include_router(_commands(services), dependencies=[Depends(fenced)])
+    return app
+
+
+def _commands(services: Services) -> APIRouter:
+    routes, agent = APIRouter(), services.agent
+
+    @routes.post("/claim")
+    async def claim() -> None:
+        """Passing the fence is all that it does."""
+
+    @routes.post("/ray/leave")
+    def leave_ray() -> None:
+        services.leave_ray()
+
+    @routes.post("/gpus/{uuid}/admit")
+    def admit(uuid: str) -> None:
+        agent.admit(uuid)
+
+    @routes.post("/gpus/{uuid}/release")
+    def release(uuid: str) -> None:
+        agent.release(uuid)
+
+    @routes.put("/leases/{name}")
     def start_lease(name: LeaseName, request: LeaseRequest) -> None:
         agent.start_lease(name, request)
 
-    @app.delete("/leases/{name}")
+    @routes.delete("/leases/{name}")
     def end_lease(name: LeaseName) -> None:
         agent.end_lease(name)
 
-    @app.post("/leases/{name}/warm")
+    @routes.post("/leases/{name}/warm")
     def mark_warm(name: LeaseName) -> None:
         agent.lease(name).mark_warm()
 
-    @app.put("/leases/{name}/job")
+    @routes.put("/leases/{name}/job")
     def start_job(name: LeaseName, job: JobRequest) -> None:
         agent.start_job(name, job)
 
-    @app.post("/leases/{name}/job/stop")
+    @routes.post("/leases/{name}/job/stop")
     def ask_job_to_stop(name: LeaseName) -> None:
         agent.lease(name).ask_job_to_stop()
 
-    return app
+    return routes

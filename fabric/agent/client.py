@@ -1,28 +1,60 @@
 """The controller's side of the agent's API."""
 
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel
 
-from gputide.fabric.agent.messages import HostStatus, JobRequest, LeaseRequest, LeaseStatus
-from gputide.fabric.errors import HostError
+from gputide.fabric.agent.messages import (
+    CONTROLLER_HEADER,
+    FENCED,
+    HostStatus,
+    JobRequest,
+    LeaseRequest,
+    LeaseStatus,
+    Preflight,
+)
+from gputide.fabric.errors import AgentSilentError, FencedError, HostError
 
+_CONNECT_TIMEOUT_S = 5
 _READ_TIMEOUT_S = 10
 _CHANGE_TIMEOUT_S = 60
+# A host takes its GPUs one at a time, and the training host has all of them.
+_HOT_PLUG_TIMEOUT_S = 180
+_REFUSALS: dict[int, type[HostError]] = {409: HostError, FENCED: FencedError}
 
 
 class AgentClient:
-    def __init__(self, http: httpx.AsyncClient, host: str, url: str) -> None:
+    def __init__(
+        self, http: httpx.AsyncClient, host: str, url: str, token: str, controller: str
+    ) -> None:
         self._http = http
+        self._headers = {
+            "authorization": f"Bearer {token}",
+            CONTROLLER_HEADER: quote(controller, safe="/:"),
+        }
         self._host = host
         self._url = url
 
     async def status(self) -> HostStatus:
         return HostStatus.model_validate(await self._call("GET", "/host"))
 
+    async def preflight(self) -> Preflight:
+        reply = await self._call("GET", "/preflight", timeout_s=_CHANGE_TIMEOUT_S)
+        return Preflight.model_validate(reply)
+
+    async def claim(self) -> None:
+        await self._call("POST", "/claim", timeout_s=_CONNECT_TIMEOUT_S)
+
+    async def leave_ray(self) -> None:
+        await self._call("POST", "/ray/leave", timeout_s=2 * _CHANGE_TIMEOUT_S)
+
+    async def admit(self, gpu: str) -> None:
+        await self._call("POST", f"/gpus/{gpu}/admit", timeout_s=_HOT_PLUG_TIMEOUT_S)
+
     async def release(self, gpu: str) -> None:
-        await self._call("POST", f"/gpus/{gpu}/release")
+        await self._call("POST", f"/gpus/{gpu}/release", timeout_s=_HOT_PLUG_TIMEOUT_S)
 
     async def leases(self) -> dict[str, LeaseStatus]:
         leases = map(LeaseStatus.model_validate, await self._call("GET", "/leases"))
@@ -47,18 +79,28 @@ class AgentClient:
     async def ask_job_to_stop(self, name: str) -> None:
         await self._call("POST", f"/leases/{name}/job/stop")
 
-    async def _call(self, method: str, path: str, body: BaseModel | None = None) -> Any:
+    async def _call(
+        self, method: str, path: str, body: BaseModel | None = None, timeout_s: float | None = None
+    ) -> Any:
+        timeout_s = timeout_s or (_READ_TIMEOUT_S if method == "GET" else _CHANGE_TIMEOUT_S)
         try:
             reply = await self._http.request(
                 method,
                 self._url + path,
                 json=body.model_dump(mode="json") if body else None,
-                timeout=_READ_TIMEOUT_S if method == "GET" else _CHANGE_TIMEOUT_S,
+                headers=self._headers,
+                timeout=httpx.Timeout(timeout_s, connect=_CONNECT_TIMEOUT_S),
             )
         except httpx.HTTPError as error:
-            raise HostError(f"the agent on {self._host} does not answer ({error!r})") from error
-        if reply.status_code == httpx.codes.CONFLICT:
-            raise HostError(f"{self._host}: {reply.json()['detail']}")
+            raise AgentSilentError(
+                f"the agent on {self._host} does not answer at {self._url} ({error!r})"
+            ) from error
+        if reply.status_code in _REFUSALS:
+            raise _REFUSALS[reply.status_code](f"{self._host}: {reply.json()['detail']}")
+        if reply.status_code == httpx.codes.UNAUTHORIZED:
+            raise HostError(
+                f"the agent on {self._host} refused the site's token; copy site.token_file there"
+            )
         if reply.is_error:
             raise HostError(f"the agent on {self._host} answered {reply.status_code} to {path}")
         return reply.json()

@@ -1,25 +1,11 @@
 """A lease: some GPUs on this host, for one purpose, as one Ray node."""
 
-from dataclasses import dataclass
-from pathlib import Path
-
 from gputide.fabric import ray_nodes
+from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LeaseStatus
 from gputide.fabric.processes.kept import KeptProcess, Priority
-from gputide.fabric.ray_nodes import RayCluster, RayNode
 
 STOP_FILE_VARIABLE = "GPUTIDE_STOP_FILE"
-
-
-@dataclass(frozen=True)
-class Host:
-    name: str
-    ip: str
-    cluster: RayCluster
-    logs: Path
-
-    def node_folder(self, node: str) -> Path:
-        return self.cluster.scratch / node
 
 
 class RayLease:
@@ -27,17 +13,21 @@ class RayLease:
         self._name = name
         self._request = request
         self._job: KeptProcess | None = None
-        folder = host.node_folder(name)
-        self._stop_file = folder / "stop"
+        self._account = host.account
+        self._told_to_stop = False
+        # Not in the node's folder, where a job could put a link in its place.
+        self._stop_file = host.cluster.scratch / f"{name}.stop"
+        self._stop_file.unlink(missing_ok=True)
         if request.purpose == "serving":
             flags = ray_nodes.serving_flags(host.cluster, host.ip, resource=request.gpus[0])
             self._env = ray_nodes.serving_environment(host.cluster, request.gpus)
+            self._env |= host.ranker_env.get(request.gpus[0], {})
         else:
             flags = ray_nodes.training_flags(host.cluster, host.ip, gpus=len(request.gpus))
             self._env = host.cluster.environment() | ray_nodes.visible_devices(request.gpus)
             self._env[STOP_FILE_VARIABLE] = str(self._stop_file)
         self._env |= request.env
-        self._node = RayNode(flags, self._env, folder=folder, log=host.logs / f"lease-{name}.log")
+        self._node = host.start_node(name, flags, self._env, log=f"lease-{name}.log")
         # A start is seconds of imports, which must not slow a gateway on this host.
         self._node.set_priority(Priority.BACKGROUND)
 
@@ -50,18 +40,31 @@ class RayLease:
             state=("ready" if self._node.joined else "starting") if alive else "dead",
             pid=self._node.pid,
             job_exit_code=self._job.exit_code if self._job else None,
+            job_told_to_stop=self._told_to_stop,
         )
+
+    def pids(self) -> list[int]:
+        return [*self._node.pids(), *(self._job.pids() if self._job else ())]
 
     def mark_warm(self) -> None:
         self._node.set_priority(Priority.NORMAL)
 
     def start_job(self, job: JobRequest) -> None:
         if self._job is None:
-            self._job = KeptProcess(job.command, log=job.log, cwd=job.cwd, env=self._env, grace_s=1)
+            self._job = KeptProcess(
+                job.command,
+                log=job.log,
+                cwd=job.cwd,
+                env=self._env,
+                account=self._account,
+                grace_s=1,
+            )
             self._job.set_priority(Priority.BACKGROUND)
 
     def ask_job_to_stop(self) -> None:
-        self._stop_file.touch()
+        if self._job and self._job.exit_code is None:
+            self._told_to_stop = True
+            self._stop_file.touch()
 
     def end(self) -> None:
         if self._job:

@@ -5,7 +5,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from gputide.fabric.telemetry.readings import GpuReading
+from gputide.fabric.preflight.findings import Finding
+from gputide.fabric.telemetry.readings import GpuReading, HostReading
+
+CONTROLLER_HEADER = "x-gputide-controller"
+# The status of a command from a controller that the host does not obey.
+FENCED = 423
 
 Purpose = Literal["serving", "training"]
 
@@ -30,8 +35,19 @@ class LeaseStatus(BaseModel):
     state: Literal["starting", "ready", "dead"]
     pid: int
     job_exit_code: int | None = None
+    # While it still ran. Its exit code then says nothing of its work.
+    job_told_to_stop: bool = False
 
 
 class HostStatus(BaseModel):
     gpus: list[str]
     readings: list[GpuReading]
+    host: HostReading
+    # By the host's clock, in seconds since the epoch.
+    time: float
+
+
+class Preflight(BaseModel):
+    findings: list[Finding]
+    # Of what must match across a site, by name.
+    versions: dict[str, str]

@@ -1,10 +1,13 @@
 """Runs one command, and makes sure that nothing it started is left when it is over.
 
-Usage: python -m gputide.fabric.processes.keeper GRACE_S COMMAND...
+Usage: python -m gputide.fabric.processes.keeper GRACE_S USER LOG FOLDER COMMAND...
 
 Standard input is a lifeline: the kernel closes it when the owner dies, even by `kill -9`. The
 keeper is a subreaper, so daemons and orphans stay its descendants, and it never has to guess by
 name which processes are ours. It prints the command's pid, and exits with the command's code.
+
+With a USER, only the command becomes that user, so it cannot kill its keeper. The log and the
+folder are opened with that user's rights: root may have none on a shared disk, and too many here.
 """
 
 import contextlib
@@ -15,8 +18,11 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
+
+from gputide.fabric.processes.account import Account
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -24,8 +30,22 @@ _CANNOT_RUN = 127
 _LIFELINE = 0
 
 
-def main(grace_s: float, command: list[str]) -> int:
+def main(grace_s: float, user: str, log: Path, folder: Path, command: list[str]) -> int:
+    account = Account.named(user) if user else None
+    try:
+        with account.acting() if account else contextlib.nullcontext():
+            _move_in(log, folder)
+    except OSError as error:
+        print(error, flush=True)
+        return _CANNOT_RUN
     prctl = ctypes.CDLL(None).prctl
+
+    def prepare_child() -> None:
+        if account:
+            account.become()
+        # The owner takes a killed keeper for an ended command, and may start another.
+        prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signals = _signal_pipe()
     try:
@@ -36,8 +56,8 @@ def main(grace_s: float, command: list[str]) -> int:
             stdout=sys.stderr,
             start_new_session=True,
             close_fds=False,
-            # The owner takes a killed keeper for an ended command, and may start another.
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0),
+            env={**os.environ, **(account.environment if account else {})},
+            preexec_fn=prepare_child,
         )
     except OSError as error:
         print(f"cannot run {command[0]!r}: {error.strerror}", file=sys.stderr)
@@ -53,6 +73,13 @@ def main(grace_s: float, command: list[str]) -> int:
         code = child.wait()
         _kill_descendants()
     return code if code >= 0 else 128 - code
+
+
+def _move_in(log: Path, folder: Path) -> None:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as output:
+        os.dup2(output.fileno(), sys.stderr.fileno())
+    os.chdir(folder)
 
 
 def _signal_pipe() -> int:
@@ -90,4 +117,5 @@ def _kill_descendants() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(float(sys.argv[1]), sys.argv[2:]))
+    _, grace, name, log_path, cwd, *words = sys.argv
+    sys.exit(main(float(grace), name, Path(log_path), Path(cwd), words))

@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 
+import psutil
+
 from gputide.fabric.errors import HostError
+from gputide.fabric.processes.account import Account
 
 _KILL_TIMEOUT_S = 20
 
@@ -33,31 +36,41 @@ class KeptProcess:
         cwd: Path,
         env: Mapping[str, str] | None = None,
         pass_fds: Sequence[int] = (),
+        account: Account | None = None,
         grace_s: float = 3,
     ) -> None:
         self.log = log
         self._grace_s = grace_s
+        user = account.name if account else ""
+        arguments = [str(grace_s), user, str(log.absolute()), str(cwd.absolute()), *command]
         try:
-            log.parent.mkdir(parents=True, exist_ok=True)
-            with log.open("ab") as output:
-                self._keeper = subprocess.Popen(
-                    python_module("gputide.fabric.processes.keeper", str(grace_s), *command),
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=output,
-                    cwd=cwd,
-                    env=env,
-                    pass_fds=pass_fds,
-                    start_new_session=True,
-                )
+            self._keeper = subprocess.Popen(
+                python_module("gputide.fabric.processes.keeper", *arguments),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=env,
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
         except OSError as error:
             raise HostError(f"cannot start {command[0]}: {error}") from error
         assert self._keeper.stdin is not None
         assert self._keeper.stdout is not None
         self._lifeline = self._keeper.stdin
-        with self._keeper.stdout as announcement:
-            # The keeper announces nothing when the command could not be started.
-            self.pid = int(announcement.readline() or self._keeper.pid)
+        with self._keeper.stdout as output:
+            # Nothing, if the command itself could not be run: its log then says why.
+            announcement = output.readline().decode().strip() or str(self._keeper.pid)
+        if not announcement.isdecimal():
+            self.stop()
+            raise HostError(f"cannot start {command[0]}: {announcement}")
+        self.pid = int(announcement)
+
+    def pids(self) -> list[int]:
+        try:
+            tree = psutil.Process(self._keeper.pid).children(recursive=True)
+        except psutil.NoSuchProcess:
+            return []
+        return [process.pid for process in tree] if self.exit_code is None else []
 
     @property
     def exit_code(self) -> int | None:

@@ -8,9 +8,11 @@ import typer
 from gputide.cli import (
     evaluating,
     importing,
+    installing,
     jobs,
     load,
     overrides,
+    parts,
     registry,
     reports,
     simulating,
@@ -29,6 +31,11 @@ app = typer.Typer(
 )
 add_command(app, "demo", sites.demo)
 add_command(app, "up", sites.up, reports=False)
+add_command(app, "init", installing.init)
+add_command(app, "doctor", installing.doctor)
+add_command(app, "controller", parts.controller, reports=False)
+add_command(app, "head", parts.head, reports=False)
+add_command(app, "agent", parts.agent, reports=False)
 add_command(app, "status", reports.status, remote=True)
 add_command(app, "history", reports.history, remote=True)
 add_command(app, "recall", overrides.recall, remote=True)
@@ -59,6 +66,7 @@ app.add_typer(models_app, name="models")
 
 gpus_app = typer.Typer(help="See, move and cordon single GPUs.", no_args_is_help=True)
 add_command(gpus_app, "list", overrides.list_gpus, remote=True)
+add_command(gpus_app, "telemetry", reports.telemetry, remote=True)
 add_command(gpus_app, "move", overrides.move, remote=True)
 add_command(gpus_app, "cordon", overrides.cordon, remote=True)
 add_command(gpus_app, "uncordon", overrides.uncordon, remote=True)

@@ -3,9 +3,10 @@
 import contextlib
 import inspect
 import json
+import re
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from pydantic_core import to_jsonable_python
 from gputide.config.loading import config_of, read_settings
 from gputide.config.schema import Config
 from gputide.errors import GputideError, UsageError
+from gputide.fabric.drivers.errors import ChassisSettingsError
 from gputide.fabric.errors import FabricError
 from gputide.loadtest.errors import LoadTestError
 from gputide.models.errors import BadDataError, ModelsError
@@ -30,14 +32,18 @@ from gputide.state import StateFolder
 class Context:
     state: StateFolder
     config: Config
-    # The keys that --config or --set gave a value.
-    configured: frozenset[str]
+    # What --config and --set gave, by key.
+    settings: Mapping[str, Any]
     state_dir_given: bool
     admin_url: str | None
     json: bool
 
+    @property
+    def configured(self) -> frozenset[str]:
+        return frozenset(self.settings)
+
     def site(self) -> AdminClient:
-        return AdminClient.find(self.state, self.admin_url)
+        return AdminClient.find(self.state, self.admin_url, self.config.tls.ca_file)
 
     def running_site(self) -> AdminClient | None:
         """None if the state folder's site is down. One named by `--admin-url` must answer."""
@@ -90,10 +96,17 @@ def _context(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> Context:
     given = read_settings(config, settings or ())
+    if any(re.match(r"\s*store\.url\s*=.*(:[^/]*@|password=)", each) for each in settings or ()):
+        print(
+            "Warning: every user of this machine can read a password in --set; put store.url in "
+            "the config file or in GPUTIDE_STORE_URL",
+            file=sys.stderr,
+        )
+    loaded = config_of(given)
     return Context(
-        StateFolder.at(state_dir),
-        config_of(given),
-        frozenset(given),
+        StateFolder.at(state_dir, loaded.site.shared_dir),
+        loaded,
+        given,
         state_dir is not None,
         admin_url,
         as_json,
@@ -130,7 +143,9 @@ def _errors_as_exit_codes() -> Iterator[None]:
         raise  # `| head` is no error, and Typer knows what to do.
     except (GputideError, ModelsError, FabricError, LoadTestError, KeyFileError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        bad_input = isinstance(error, UsageError | BadDataError | KeyFileError)
+        bad_input = isinstance(
+            error, UsageError | BadDataError | KeyFileError | ChassisSettingsError
+        )
         raise typer.Exit(2 if bad_input else 1) from None
 
 

@@ -1,4 +1,4 @@
-"""`status` and `history`."""
+"""`status`, `history` and `gpus telemetry`."""
 
 from typing import Annotated
 
@@ -6,12 +6,19 @@ import typer
 
 from gputide import text
 from gputide.cli.common import Context
+from gputide.cli.telemetry_text import tables
 
 
 def status(context: Context) -> None:
     """Show where each GPU is, and why."""
     found = context.site().status()
     context.report(found, text.status(found))
+
+
+def telemetry(context: Context) -> None:
+    """Show what each GPU, switch port and host last reported."""
+    found = context.site().telemetry()
+    context.report(found, tables(found))
 
 
 def history(

@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from gputide import text
 from gputide.cli.common import Context, interrupt_on_signals
 from gputide.cli.importing import Columns, DateOrder, Timezone
+from gputide.cli.parts import run, run_parts
+from gputide.config.schema import Config
 from gputide.errors import GputideError, UsageError
+from gputide.site import described
+from gputide.site.claims import is_local
+from gputide.site.plan import Roles
 from gputide.state import StateFolder
 from gputide.wording import count
 
@@ -25,30 +28,44 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 picks
 
 def up(
     context: Context,
-    gpus: Annotated[int, typer.Option(min=0, max=MAX_GPUS, help="0 serves on the CPU.")] = 8,
-    port: Port = 8000,
-    admin_port: Port = 8100,
+    gpus: Annotated[
+        int | None,
+        typer.Option(min=0, max=MAX_GPUS, help="To simulate; 0 serves on the CPU. [default: 8]"),
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="As api.port; 0 picks a free one.")
+    ] = None,
+    admin_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="As admin.port; 0 picks a free one.")
+    ] = None,
 ) -> None:
-    """Run a simulated site in the foreground: a host for each GPU, and one gateway."""
+    """Run a site in the foreground: a simulated one, unless site.hosts is set.
+
+    If it is, this runs those of the site's parts whose address this machine has.
+    """
     from gputide.site.layout import SiteOptions
     from gputide.site.supervisor import laid_out_site
 
+    config = context.config
+    if config.site.hosts:
+        if (gpus, port, admin_port) != (None, None, None):
+            raise UsageError("with site.hosts set, the config gives the GPUs and the ports")
+        run_parts(context, _local_roles(config), "This machine's parts are up.")
+        return
+    gpus = 8 if gpus is None else gpus
     _check_floor(context, gpus)
-    interrupt_on_signals()
-    options = SiteOptions(context.state, context.config, gpus, port, admin_port)
-    with contextlib.suppress(KeyboardInterrupt), laid_out_site(options, context.say) as site:
-        site.start()
-        rows = [
-            ("  Gateway", site.plan.gateway_urls[0]),
-            ("  Admin API", f"{site.plan.admin_url} (token in {context.state.admin_token})"),
-            ("  Logs", context.state.logs),
-        ]
-        context.say(f"The site is up, with {count(gpus, 'simulated GPU')}. Ctrl-C stops it.")
-        context.say(text.table(rows))
-        while True:
-            site.check()
-            time.sleep(0.5)
-    context.say("The site has stopped.")
+    port = config.api.port if port is None else port
+    admin_port = config.admin.port if admin_port is None else admin_port
+    site = laid_out_site(SiteOptions(context.state, config, gpus, port, admin_port), context.say)
+    run(context, site, f"The site is up, with {count(gpus, 'simulated GPU')}.")
+
+
+def _local_roles(config: Config) -> Roles:
+    described.require_complete(config)
+    controls, hosts = is_local(str(config.site.control_address)), described.local_hosts(config)
+    if not (controls or hosts):
+        raise UsageError("this machine has neither site.control_address nor one of site.hosts")
+    return Roles(controller=controls, head=controls, agents=hosts)
 
 
 def demo(
@@ -73,6 +90,8 @@ def demo(
     from gputide.models.importing import ImportOptions, parse_columns
     from gputide.site.layout import SiteOptions
 
+    if context.config.site.hosts or context.config.tls.cert_file or context.config.storage.url:
+        raise UsageError("the demo is a simulated site of its own; leave out the site's config")
     _check_floor(context, gpus - 1)
     interrupt_on_signals()
     options = ImportOptions(parse_columns(columns) if columns else {}, date_order, timezone)

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from gputide.config.schema import SIMULATED_DEFAULTS, Config
+from gputide.config.schema import SIMULATED_DEFAULTS, Config, with_real_defaults
 from gputide.errors import UsageError
 
 KEYS: dict[str, FieldInfo] = {
@@ -37,6 +37,8 @@ def read_settings(path: Path | None, assignments: Sequence[str]) -> dict[str, An
     if path:
         values = _known(_flatten(_read_toml(path)), where=f"in {path}")
         values = _with_full_paths(values, path.parent)
+    if store_url := os.getenv("GPUTIDE_STORE_URL", "").strip():
+        values["store.url"] = store_url
     values |= _known(map(_parse_assignment, assignments), where="in --set")
     return _with_full_paths(values, Path())
 
@@ -47,9 +49,10 @@ def config_of(settings: Mapping[str, Any]) -> Config:
         section, name = key.split(".")
         sections.setdefault(section, {})[name] = value
     try:
-        return Config.model_validate(sections)
+        config = Config.model_validate(sections)
     except ValidationError as error:
         raise UsageError("\n".join(map(_explain, error.errors()))) from None
+    return config if config.simulated else with_real_defaults(config, settings)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -112,6 +115,8 @@ def _with_full_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
     def full(key: str, value: object) -> object:
         is_path = isinstance(value, str) and Path in get_args(KEYS[key].annotation)
+        if isinstance(value, list) and Path in get_args(KEYS[key].annotation):
+            return [full(key, each) for each in value]
         return (folder / os.path.expanduser(str(value))).absolute() if is_path else value  # noqa: PTH111
 
     return {key: full(key, value) for key, value in values.items()}
@@ -136,6 +141,8 @@ def _explain(error: ErrorDetails) -> str:
     key = ".".join(map(str, error["loc"][:2]))
     given, field = error["input"], KEYS[key]
     rule = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if key == "site.hosts":
+        return _explain_host(error, rule)
     if not field.repr:  # It may hold a password.
         return f"{key} {rule}"
     shown = str(given) if isinstance(given, Path) else given
@@ -152,3 +159,13 @@ def _explain(error: ErrorDetails) -> str:
     if (default := SIMULATED_DEFAULTS.get(key, field.default)) not in (None, ()):
         return f"{refusal}; the default is {default}"
     return refusal
+
+
+def _explain_host(error: ErrorDetails, rule: str) -> str:
+    match error["loc"][2:]:
+        case (int(index), *names) if names:
+            if error["type"] == "extra_forbidden":
+                rule = "a host has only name, address and gpus"
+            shown = "" if error["type"] == "missing" else f" cannot be {error['input']!r}"
+            return f"site.hosts, host number {index + 1}: {names[0]}{shown}: {rule}"
+    return f"site.hosts: {rule}; give each host a [[site.hosts]] table, as `gputide init` does"

@@ -4,12 +4,14 @@ from collections.abc import Collection
 
 from pydantic import BaseModel, Field
 
+from gputide.fabric.agent.settings import AgentSettings
 from gputide.fabric.drivers.settings import ChassisSettings
 from gputide.lending.settings import PolicySettings, ScheduleSettings
 from gputide.models.events.settings import StoreSettings
 from gputide.models.settings import ModelSettings, TrainingSettings
 from gputide.models.storage.settings import StorageSettings
 from gputide.serving.settings import ApiSettings, RankerSettings, SloSettings
+from gputide.site.settings import AdminSettings, SiteSettings, TlsSettings
 
 
 class SimSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -28,7 +30,11 @@ class SimSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
 
 class Config(BaseModel, frozen=True, extra="forbid"):
+    site: SiteSettings = SiteSettings()
     chassis: ChassisSettings = ChassisSettings()
+    agent: AgentSettings = AgentSettings()
+    admin: AdminSettings = AdminSettings()
+    tls: TlsSettings = TlsSettings()
     api: ApiSettings = ApiSettings()
     store: StoreSettings = StoreSettings()
     storage: StorageSettings = StorageSettings()
@@ -40,6 +46,10 @@ class Config(BaseModel, frozen=True, extra="forbid"):
     ranker: RankerSettings = RankerSettings()
     sim: SimSettings = SimSettings()
 
+    @property
+    def simulated(self) -> bool:
+        return self.chassis.simulated or not self.site.hosts
+
 
 # All simulated hosts share one machine, and someone is usually watching.
 SIMULATED_DEFAULTS = {"slo.threshold_ms": 250, "policy.calm_s": 10, "policy.trial_s": 5}
@@ -49,5 +59,5 @@ def with_real_defaults(config: Config, configured: Collection[str]) -> Config:
     values = config.model_dump(exclude_unset=True)
     for key in SIMULATED_DEFAULTS.keys() - set(configured):
         section, name = key.split(".")
-        del values[section][name]
+        values.get(section, {}).pop(name, None)
     return Config.model_validate(values)

@@ -1,4 +1,4 @@
-"""The admin API. Every route needs the token."""
+"""The admin API. Every route needs a token, and every change the operator's."""
 
 import asyncio
 import os
@@ -13,6 +13,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
+from gputide.controller.gpu_routes import gpu_routes
 from gputide.controller.jobs import Job, JobQueue, Submission, UnknownJobError
 from gputide.controller.journal import Entry
 from gputide.controller.loop import Controller
@@ -40,10 +41,12 @@ _STATUSES = ((UnknownJobError, 404), (UsageError, 400), (GputideError, 409), (Mo
 _LARGEST_INTEGER = 2**63 - 1
 
 
-def create_app(parts: Parts, reporter: Reporter, state: StateFolder, token: str) -> FastAPI:
+def create_app(
+    parts: Parts, reporter: Reporter, state: StateFolder, token: str, viewer_token: str
+) -> FastAPI:
     journal = parts.journal
     app = FastAPI(openapi_url=None)
-    app.add_middleware(RequireToken, token=token)
+    app.add_middleware(RequireToken, token=token, viewer_token=viewer_token)
     for kind in (HTTPException, RequestValidationError, GputideError, ModelsError, Exception):
         app.add_exception_handler(kind, _error_reply)
 
@@ -71,6 +74,7 @@ def create_app(parts: Parts, reporter: Reporter, state: StateFolder, token: str)
     app.include_router(_job_routes(parts.controller, parts.jobs, state), prefix="/api/v1/jobs")
     app.include_router(model_routes(ModelDesk(state), journal), prefix="/api/v1/models")
     app.include_router(order_routes(parts.orders), prefix="/api/v1/overrides")
+    app.include_router(gpu_routes(reporter, parts.orders), prefix="/api/v1")
     return app
 
 

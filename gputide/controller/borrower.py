@@ -42,6 +42,11 @@ class Borrower:
         if self.loan and not self.loan.stopping and arrived and set(lent) > set(self.loan.movers):
             self.loan.stop("a resize", grace_s)
 
+    def drop_quarantined(self, grace_s: float) -> None:
+        """The job starts again on those that are left."""
+        if self.loan and any(mover.use == "quarantined" for mover in self.loan.movers):
+            self.loan.stop("the loss of a GPU", grace_s)
+
     def give_back(self, movers: Sequence[Mover], grace_s: float) -> None:
         for mover in movers:
             if self.loan and mover in self.loan.movers:

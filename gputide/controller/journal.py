@@ -4,6 +4,7 @@ import logging
 import sqlite3
 from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -21,6 +22,12 @@ class Entry(BaseModel):
     code: str
     reason: str
     job_id: str | None
+
+
+class Placement(NamedTuple):
+    goal: str
+    host: str
+    step: str | None
 
 
 class Journal:
@@ -50,10 +57,10 @@ class Journal:
             "REPLACE INTO placements VALUES (?, ?, ?, ?)", (gpu, goal, step, host)
         )
 
-    def settled_gpus(self, goal: str) -> dict[str, str]:
-        """With the host of each."""
-        query = "SELECT gpu, host FROM placements WHERE goal = ? AND step IS NULL"
-        return dict(self._database.execute(query, (goal,)))
+    def placements(self) -> dict[str, Placement]:
+        """By the GPU's UUID."""
+        rows = self._database.execute("SELECT gpu, goal, host, step FROM placements")
+        return {gpu: Placement(*rest) for gpu, *rest in rows}
 
     def mark(self, name: str) -> datetime | None:
         row = self._database.execute("SELECT time FROM marks WHERE name = ?", (name,)).fetchone()

@@ -31,6 +31,7 @@ class TrainingHost:
     workspaces: Workspaces
     clock: Callable[[], float]
     stall_s: float
+    has_departures: Callable[[], bool]
     poll_s: float = 0.5
 
 
@@ -87,7 +88,8 @@ class Loan:
         while True:
             if preparing.done():
                 preparing.result()  # If it failed, the job need not wait for the moves.
-                if all(mover.use == "training" for mover in self.movers):
+                arrived = all(mover.use == "training" for mover in self.movers)
+                if arrived and not host.has_departures():
                     break
             elif host.clock() - self.began_s > host.stall_s:
                 raise GputideError(f"its folder was not ready after {host.stall_s:g} s")
@@ -127,7 +129,7 @@ class Loan:
 
     async def _follow_job(self, stalled: asyncio.Task[str]) -> None:
         host, job = self._host, self.job
-        while (code := (await self._lease()).job_exit_code) is None:
+        while (code := (lease := await self._lease()).job_exit_code) is None:
             if host.clock() >= self._kill_at_s:
                 host.jobs.requeue(
                     job.id, f"it did not stop in time for {self._occasion}, and was killed"
@@ -142,6 +144,8 @@ class Loan:
 
         if self.told_at_s is not None:
             host.jobs.requeue(job.id, f"it stopped for {self._occasion}")
+        elif lease.job_told_to_stop:
+            raise HostError("its host stopped it, as Ray's head had died")
         elif code != 0:
             reason = f"failed with exit code {code}; see `gputide jobs logs {job.id}`"
             host.jobs.finish(job.id, "failed", reason, exit_code=code)

@@ -12,6 +12,7 @@ from gputide.controller.mover import Mover
 from gputide.controller.overrides import Overrides
 from gputide.controller.recall_timer import RecallTimer
 from gputide.controller.routing import Routing
+from gputide.controller.watch import Watch
 from gputide.errors import UsageError
 from gputide.lending.lender import Lender
 from gputide.lending.offers import why_needed
@@ -37,6 +38,7 @@ class Controller:
         *,
         movers: Sequence[Mover],
         routing: Routing,
+        watch: Watch,
         lender: Lender,
         training_host: TrainingHost,
         journal: Journal,
@@ -52,6 +54,7 @@ class Controller:
         self._clock = training_host.clock
         self.recalls = RecallTimer(lender, journal, measurements, self._clock)
         self._routing = routing
+        self._watch = watch
         self._training_host = training_host
         self._jobs = training_host.jobs
         self._journal = journal
@@ -68,12 +71,10 @@ class Controller:
 
     def recover(self) -> None:
         """Picks up after an earlier controller: rankers serve on, and a loan is over."""
-        serving = self._journal.settled_gpus("serving")
+        last = self._journal.placements()
         placed = {override.gpu: override.host for override in self._overrides.in_force("move")}
         for mover in self.movers:
-            mover.resume_on(placed.get(mover.gpu.id) or serving.get(mover.gpu.uuid, mover.gpu.home))
-            if mover.gpu.uuid in serving:
-                self._routing.add(mover.gpu.uuid, mover.serving_host)
+            mover.resume(last.get(mover.gpu.uuid), placed.get(mover.gpu.id))
         for job in self._jobs.unfinished():
             self._jobs.requeue(job.id, "the controller was restarted")
 
@@ -81,6 +82,7 @@ class Controller:
         self._overrides.sweep()
         if loan := self._borrower.collect():
             self._review(loan)
+        self._borrower.drop_quarantined(self.lender.policy.job_stop_s)
         self.recalls.check()
         self._carry_out(self.lender.decide(self._pool(), self._clock(), self._wall_s()))
         self._borrower.grow_if_ready(self.lender.policy.job_stop_s)
@@ -116,7 +118,7 @@ class Controller:
         for mover in self.movers:
             uuid, stage = mover.gpu.uuid, self._borrower.stage(mover)
             rps = self._counted_rps(mover, stage)
-            gpus.append(GpuView(uuid, stage, rps, mover.barred, kept.get(mover.gpu.id, "")))
+            gpus.append(GpuView(uuid, stage, rps, mover.doubt.barred, kept.get(mover.gpu.id, "")))
         return PoolView(
             gpus=tuple(gpus),
             capacity=routing.capacity(),
@@ -127,12 +129,13 @@ class Controller:
                 for each in self._overrides.standing("recall", "freeze", "sale")
             ),
             shadow=self.in_shadow,
+            outage=self._watch.ray_problem,
         )
 
     def _counted_rps(self, mover: Mover, stage: Stage) -> float:
         """Counting on a GPU that is stuck on its way home would put off the recall of others."""
         late_s = min(self.lender.policy.recall_deadline_s, _LATE_HORIZONS * self.lender.horizon_s)
-        late = mover.problem or self._clock() - mover.set_out_s > late_s
+        late = mover.doubt.problem or self._clock() - mover.set_out_s > late_s
         if stage == "serving" or (mover.goal == "serving" and stage == "returning" and late):
             return self._routing.ranker_rps(mover.gpu.uuid)
         return self._routing.expected_rps(mover.gpu.uuid)
@@ -175,7 +178,8 @@ class Controller:
         placed = {override.gpu for override in self._overrides.in_force("move")}
         for mover in self.movers:
             lapsed = mover.serving_host != mover.gpu.home and mover.gpu.id not in placed
-            if lapsed and not (self.in_shadow or mover.use == "moving" or self.why_needed(mover)):
+            settled = mover.use != "moving" and not mover.doubt.by_hand
+            if lapsed and settled and not (self.in_shadow or self.why_needed(mover)):
                 mover.serve_on(mover.gpu.home)
 
     def _wall_s(self) -> float:

@@ -4,22 +4,22 @@ import asyncio
 import contextlib
 import itertools
 import logging
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gputide.controller.journal import Journal
+from gputide.controller.journal import Journal, Placement
 from gputide.controller.pool import PoolGpu
+from gputide.controller.quarantine import Doubt, MovedByHandError
 from gputide.controller.status import Use
 from gputide.controller.steps import Move, Step, Steps
 from gputide.fabric.agent.messages import Purpose
 from gputide.fabric.errors import FabricError
-from gputide.serving.errors import ServingError
+from gputide.serving.errors import RayDownError, ServingError
 
 log = logging.getLogger(__name__)
 
-_FAILURES_TO_QUARANTINE = 3
 WAITING = "wait for a turn"
+_HELD = "held"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Mover:
         self.step: Step | None = None
         # The owner as of this mover's last look at the chassis, or its last write.
         self.host: str | None = gpu.home
-        self.problem: str | None = None
+        self.doubt = Doubt(gpu, clock)
         self.on_trial = False
         self.set_out_s = clock()
         # The seconds that each step of its latest trip has taken.
@@ -58,24 +58,20 @@ class Mover:
         self._journal = journal
         self._timing = timing
         self._clock = clock
-        self._barred_until_s = -math.inf
-        self._arrived = False
-        self._failures = 0
+        self._arrived_s: float | None = None
+        # Where it must be, unless someone has moved it. None while it is on its way.
+        self._left_on: str | None = None
         self._redirected = asyncio.Event()
 
     @property
     def use(self) -> Use:
-        if self._failures >= _FAILURES_TO_QUARANTINE:
+        if self.doubt.quarantined:
             return "quarantined"
-        return self.goal if self._arrived and not self.on_trial else "moving"
+        return "moving" if self._arrived_s is None or self.on_trial else self.goal
 
     @property
     def serving_host(self) -> str:
         return self._hosts["serving"]
-
-    @property
-    def barred(self) -> bool:
-        return self._clock() < self._barred_until_s
 
     def begin_trial(self) -> None:
         """Serving does without the ranker, which stays warm."""
@@ -91,69 +87,92 @@ class Mover:
             self._set_out()
 
     def serve_on(self, host: str) -> None:
-        if host != self.serving_host:
+        """This also takes back a GPU that was moved by hand, and retries one in quarantine."""
+        if self.doubt.quarantined:
+            self._left_on = None
+        if host != self.serving_host or self.doubt.quarantined:
             self._hosts["serving"] = host
             if self.goal == "serving":
                 self.on_trial = False
                 self._set_out()
 
-    def resume_on(self, host: str) -> None:
-        """Before `run`: where an earlier controller had it serve."""
-        self._hosts["serving"] = self.host = host
+    def resume(self, last: Placement | None, placed_on: str | None) -> None:
+        """Before `run`: what an earlier controller did last, and where an operator wants it."""
+        serves_on = last.host if last and (last.goal, last.step) == ("serving", None) else None
+        self._hosts["serving"] = self.host = placed_on or serves_on or self.gpu.home
+        self._left_on = last.host if last and last.step in (None, _HELD) else None
+        if serves_on:
+            self._steps.routing.add(self.gpu.uuid, serves_on)
 
     async def run(self) -> None:
         while True:
             self._redirected.clear()
-            if not self._arrived:
+            if self._arrived_s is None:
                 await self._attempt()
-            elif await self._lost_its_lease():
-                self._record("move", "lease_lost", "lost its lease; starting it again")
-                self._set_out()
+            elif mishap := await self._mishap(self._arrived_s):
+                self._record("move", *mishap)
+                self._arrived_s, self.took_s, self.set_out_s = None, {}, self._clock()
             else:
                 await self._pause(self._timing.check_s)
 
     def _set_out(self) -> None:
-        self._journal.record_placement(self.gpu.uuid, self.goal, self._hosts[self.goal], "plan")
-        self._arrived, self.took_s, self.set_out_s = False, {}, self._clock()
+        self._place(self.goal, self._hosts[self.goal], "plan")
+        self._arrived_s, self.took_s, self.set_out_s = None, {}, self._clock()
         self._redirected.set()
 
-    async def _lost_its_lease(self) -> bool:
-        gone = self.use == "serving" and await self._steps.lease_is_gone(
-            self.gpu, self.serving_host
-        )
-        return gone and self.use == "serving"
+    async def _mishap(self, since_s: float) -> tuple[str, str] | None:
+        gpu, host, watch = self.gpu, self._hosts[self.goal], self._steps.watch
+        if watch.has_left(gpu.uuid, host, since_s):
+            return "owner_mismatch", f"is no longer on {host}, says the chassis"
+        if watch.is_lost(gpu.uuid, host, since_s):
+            self._steps.routing.remove(gpu.uuid)
+            return "gpu_lost", f"is no longer seen by {host}"
+        gone = self.use == "serving" and await self._steps.lease_is_gone(gpu, host)
+        if gone and self.use == "serving":
+            return "lease_lost", "lost its lease; starting it again"
+        return None
 
     async def _attempt(self) -> None:
         try:
             await self._move()
+            return
+        except RayDownError as error:  # No fault of this GPU's.
+            self.doubt.problem = f"waiting for Ray: {error}"
+        except MovedByHandError as error:
+            self._hold(error)
         except (FabricError, ServingError) as error:
-            self._count_failure(f"{self.step or 'reading the chassis'} failed: {error}")
-            quarantined = self.use == "quarantined"
-            await self._pause(
-                self._timing.quarantine_retry_s if quarantined else self._timing.retry_s
-            )
+            self._count_failure(f"{self.step or 'reading the chassis'} failed: {error}", error)
+        timing = self._timing
+        await self._pause(timing.quarantine_retry_s if self.doubt.quarantined else timing.retry_s)
 
     async def _move(self) -> None:
         self.step = None
         self.host = await self._steps.owner(self.gpu)
+        if self._left_on and self.host not in (self._left_on, self.gpu.home):
+            left_on = self._left_on
+            await self._steps.abandon(self.gpu, left_on)
+            raise MovedByHandError(left_on, self.host)
         move = Move(self.gpu, self.goal, self.host, self._hosts[self.goal])
-        for turn, steps in itertools.groupby(move.steps(), self._steps.turns.get):
-            asked_s = self._clock()
-            async with turn or contextlib.nullcontext():
-                self._add_time(WAITING, asked_s)
-                for step in steps:
-                    if self._is_outdated(move):
-                        return
-                    await self._take(step, move)
+        self._left_on = self.host if move.source == move.target else None
+        with self._steps.under_way(move):
+            for turn, steps in itertools.groupby(move.steps(), self._steps.turns.get):
+                asked_s = self._clock()
+                async with turn or contextlib.nullcontext():
+                    self._add_time(WAITING, asked_s)
+                    for step in steps:
+                        if self._is_outdated(move):
+                            return
+                        await self._take(step, move)
         if self._is_outdated(move):
             return
-        self._journal.record_placement(self.gpu.uuid, move.goal, move.target, None)
+        self._place(move.goal, move.target, None)
         ready = "serves" if move.goal == "serving" else "is ready to train"
         self._record("move", move.goal, f"{ready} on {move.target}")
-        self.step, self.problem, self._failures, self._arrived = None, None, 0, True
+        self.step, self._arrived_s, self._left_on = None, self._clock(), move.target
+        self.doubt.clear()
 
     async def _take(self, step: Step, move: Move) -> None:
-        self._journal.record_placement(self.gpu.uuid, move.goal, move.target, step)
+        self._place(move.goal, move.target, step)
         self.step, began_s = step, self._clock()
         try:
             await self._steps.take(step, move)
@@ -168,18 +187,22 @@ class Mover:
     def _add_time(self, phase: str, since_s: float) -> None:
         self.took_s[str(phase)] = self.took_s.get(phase, 0.0) + self._clock() - since_s
 
-    def _count_failure(self, problem: str) -> None:
-        log.warning("%s: %s", self.gpu.id, problem)
-        self.problem = problem
-        self._failures += 1
-        if self._failures == _FAILURES_TO_QUARANTINE:
-            self._quarantine(problem)
+    def _hold(self, error: MovedByHandError) -> None:
+        self.goal, self.on_trial = "serving", False
+        if self._left_on:  # Unless an operator has just asked for it back.
+            self._place(self.goal, self._left_on, _HELD)
+        if self.doubt.add(str(error), error):
+            way_back = f"The way back: {self.doubt.way_back}"
+            self._record("quarantine", "moved_by_hand", f"is left alone: {error}. {way_back}")
 
-    def _quarantine(self, problem: str) -> None:
+    def _count_failure(self, problem: str, cause: Exception) -> None:
+        log.warning("%s: %s", self.gpu.id, problem)
+        if not self.doubt.add(problem, cause):
+            return
         timing = self._timing
         until = f"until it serves again, which is tried every {timing.quarantine_retry_s:g} s"
         if self.goal == "training":
-            self._barred_until_s = self._clock() + timing.barred_s
+            self.doubt.bar(timing.barred_s)
             until = f"for {timing.barred_s:g} s, nor {until}"
         self._record("quarantine", "move_failed", f"is not lent {until}; {problem}")
         self.send("serving")
@@ -187,6 +210,9 @@ class Mover:
     async def _pause(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._redirected.wait(), seconds)
+
+    def _place(self, goal: Purpose, host: str, step: str | None) -> None:
+        self._journal.record_placement(self.gpu.uuid, goal, host, step)
 
     def _record(self, action: str, code: str, what: str) -> None:
         self._journal.record(action, code, f"{self.gpu.id} {what}")

@@ -1,6 +1,5 @@
 """Puts the status together from what the controller last saw. Asking never waits on a device."""
 
-import asyncio
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
@@ -16,9 +15,8 @@ from gputide.controller.status import (
     SloStatus,
     Status,
 )
+from gputide.controller.telemetry import Telemetry, host_telemetry
 from gputide.controller.wiring import Parts
-from gputide.fabric.errors import HostError
-from gputide.fabric.telemetry.readings import GpuReading
 from gputide.lending import gate
 from gputide.lending.capacity import Capacity
 from gputide.lending.snapshot import PoolView
@@ -37,31 +35,24 @@ class Reporter:
         self._plan = plan
         self._parts = parts
         self._controller = parts.controller
-        self._agents = parts.around.agents
         self._registry = Registry(plan.state.models)
-        self._readings: dict[str, list[GpuReading]] = {}
-        self._leases: dict[str, list[Process]] = {}
-
-    async def poll_hosts(self) -> None:
-        await asyncio.gather(*map(self._poll_host, self._agents))
 
     def status(self) -> Status:
         plan, snapshot, decision = self._plan, self._controller.observe(), self._controller.decision
         parts, outlook = self._parts, snapshot.outlook
         silent_s = parts.around.clock() - snapshot.evidence.observed_at_s
         fresh = silent_s <= gate.STALE_AFTER_S
-        gateways = parts.routing.states if fresh else ()
+        gateways = [state for state in parts.routing.heard.values() if state]
         pool = snapshot.pool if fresh else PoolView((), Capacity())
         version, synthetic = self._model(gateways)
         window = parts.lender.traffic.last(_SLO_WINDOW_S) if fresh else Window()
         rankers_rps, gateway_rps = pool.rankers_rps("serving"), pool.capacity.gateway_rps
-        problems = {gateway.store_problem for gateway in gateways if gateway.store_problem}
-        if not fresh:
-            problems.add(f"a gateway has not answered for {silent_s:.0f} s; see logs/gateway-*.log")
+        problems = {*self._gateway_problems(silent_s), *parts.watch.problems()}
+        serving = {gpu.uuid for gpu in snapshot.pool.at("serving")}
         return Status(
             simulated=plan.simulated,
-            gpus=self._gpus(),
-            rankers=sum(gpu.capacity_rps > 0 for gpu in pool.at("serving")),
+            gpus=self.gpus(),
+            rankers=len(serving & parts.routing.warm),
             model_version=version,
             synthetic_model=synthetic,
             requests_per_s=round(snapshot.evidence.rps, 1) if fresh else 0,
@@ -96,8 +87,35 @@ class Reporter:
             processes=[
                 *read_processes(plan.state),
                 *(Process(role="gateway", pid=gateway.pid) for gateway in gateways),
-                *(lease for leases in self._leases.values() for lease in leases),
+                *self._leases(),
             ],
+        )
+
+    def gpus(self) -> list[GpuStatus]:
+        movers, watch = {mover.gpu: mover for mover in self._controller.movers}, self._parts.watch
+        cordoned = {override.gpu for override in self._parts.overrides.in_force("cordon")}
+        return [
+            GpuStatus(
+                id=mover.gpu.id,
+                uuid=mover.gpu.uuid,
+                host=mover.host,
+                use=mover.use,
+                cordoned=mover.gpu.id in cordoned,
+                step="trial" if mover.on_trial else mover.step,
+                problem=mover.doubt.problem or watch.host_problems.get(mover.host or ""),
+                way_back=mover.doubt.way_back,
+                telemetry=watch.reading(mover.gpu.uuid),
+            )
+            for mover in map(movers.__getitem__, self._plan.pool.gpus)
+        ]
+
+    def telemetry(self) -> Telemetry:
+        watch = self._parts.watch
+        return Telemetry(
+            simulated=self._plan.simulated,
+            gpus=self.gpus(),
+            ports=watch.ports,
+            hosts=[host_telemetry(name, watch) for name in self._parts.around.agents],
         )
 
     def collect(self) -> Iterator[Metric]:
@@ -131,32 +149,20 @@ class Reporter:
             return version, bool(version and self._registry.info(version).synthetic)
         return version, False
 
-    def _gpus(self) -> list[GpuStatus]:
-        movers = {mover.gpu: mover for mover in self._controller.movers}
-        cordoned = {override.gpu for override in self._parts.overrides.in_force("cordon")}
-        readings = {reading.uuid: reading for host in self._readings.values() for reading in host}
-        return [
-            GpuStatus(
-                id=gpu.id,
-                uuid=gpu.uuid,
-                host=movers[gpu].host,
-                use=movers[gpu].use,
-                cordoned=gpu.id in cordoned,
-                step="trial" if movers[gpu].on_trial else movers[gpu].step,
-                problem=movers[gpu].problem,
-                telemetry=readings.get(gpu.uuid),
-            )
-            for gpu in self._plan.pool.gpus
-        ]
+    def _gateway_problems(self, silent_s: float) -> Iterator[str]:
+        heard = self._parts.routing.heard
+        if silent_s > gate.STALE_AFTER_S:
+            silent = ", ".join(url for url, state in heard.items() if state is None)
+            which = f" ({silent})" if silent else ""
+            yield f"a gateway has not answered for {silent_s:.0f} s{which}; see logs/gateway-*.log"
+        for url, state in heard.items():
+            if state and state.store_problem:
+                yield state.store_problem
+            if state and state.stand_in:
+                yield f"the gateway at {url} runs without Ray, and so only on its CPU"
 
-    async def _poll_host(self, host: str) -> None:
-        readings, leases = [], {}
-        with contextlib.suppress(HostError):
-            leases = await self._agents[host].leases()
-            readings = (await self._agents[host].status()).readings
-        self._readings[host] = readings
-        self._leases[host] = [
-            Process(role=f"{lease.purpose}_lease", pid=lease.pid, host=host)
-            for lease in leases.values()
-            if lease.state != "dead"
-        ]
+    def _leases(self) -> Iterator[Process]:
+        for host, sight in self._parts.watch.hosts.items():
+            for lease in sight.leases.values():
+                if lease.state != "dead":
+                    yield Process(role=f"{lease.purpose}_lease", pid=lease.pid, host=host)

@@ -19,10 +19,14 @@ class Routing:
         self._routes: dict[str, Route] = {}
         # The routes that `states` reports on. What it says of any other is out of date.
         self._reported: set[str] = set()
-        self._warm: set[str] = set()
+        # By every gateway that answers and is on Ray: no other may hold up a recall.
+        self.warm: set[str] = set()
         self._last_known_rps: dict[str, float] = {}
         self._syncing = asyncio.Lock()
+        # As of the last time that all answered.
         self.states: Sequence[GatewayState] = ()
+        # As of the last try, by URL. None for one that did not answer.
+        self.heard: dict[str, GatewayState | None] = {}
 
     def add(self, gpu: str, host: str) -> None:
         self._routes[gpu] = Route(gpu, host)
@@ -30,7 +34,7 @@ class Routing:
     def remove(self, gpu: str) -> None:
         self._routes.pop(gpu, None)
         self._reported.discard(gpu)
-        self._warm.discard(gpu)
+        self.warm.discard(gpu)
 
     async def sync(self) -> None:
         """Counts from only some of the gateways are no evidence, so all must answer."""
@@ -39,19 +43,19 @@ class Routing:
             calls = [asyncio.create_task(gateway.sync(routes)) for gateway in self._gateways]
             # All end before the lock is freed, so that an old table never lands after a new one.
             replies = await asyncio.gather(*calls, return_exceptions=True)
-            heard = [reply for reply in replies if isinstance(reply, GatewayState)]
+            self.heard = {
+                gateway.url: reply if isinstance(reply, GatewayState) else None
+                for gateway, reply in zip(self._gateways, replies, strict=True)
+            }
+            on_ray = [state for state in self.heard.values() if state and not state.stand_in]
             asked = {route.gpu for route in routes} & self._routes.keys()
-            self._warm = {gpu for gpu in asked if heard and all(gpu in s.rankers for s in heard)}
+            self.warm = {gpu for gpu in asked if on_ray and all(gpu in s.rankers for s in on_ray)}
             self.states = [call.result() for call in calls]
             self._reported = asked
             for gpu in self._reported:
                 if rps := self.ranker_rps(gpu):
                     self._last_known_rps[gpu] = rps
             self._on_reading(self.states)
-
-    def is_warm(self, gpu: str) -> bool:
-        """By every gateway that answers: a dead one must not hold up a recall."""
-        return gpu in self._warm
 
     def ranker_rps(self, gpu: str) -> float:
         """Zero unless every gateway routes to it."""

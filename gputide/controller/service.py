@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -19,8 +20,7 @@ from gputide.controller.schedule import queue_nightly_if_due
 from gputide.controller.site_facts import site_facts
 from gputide.controller.wiring import Parts, Surroundings
 from gputide.controller.workspace import Workspaces
-from gputide.fabric.agent.client import AgentClient
-from gputide.fabric.drivers.redfish_zones import RedfishZonesDriver
+from gputide.fabric.drivers.catalogue import open_driver
 from gputide.lending.forecast.seeding import seed_history
 from gputide.lending.probing import PROBES_PER_S, gateways_to_probe
 from gputide.models.errors import BadDataError
@@ -28,27 +28,31 @@ from gputide.serving.control import GatewayClient
 from gputide.serving.errors import ServingError
 from gputide.serving.ray_serve.scaler import RankerScaler
 from gputide.site.plan import SitePlan
+from gputide.site.tokens import read_token
 from gputide.traces import read_trace
 
 log = logging.getLogger(__name__)
 
 _RECONCILE_S = 0.5
 _POLL_HOSTS_S = 5
+_POLL_CHASSIS_S = 10
+_POLL_RAY_S = 1
 _RECORD_FACTS_S = 15
 # More Ray nodes than this starting at once on one machine starve each other and the gateway.
 _STARTS_PER_MACHINE = 2
 
 
 async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[None]]) -> None:
-    """Runs until the process is ended. A loop that fails takes the others down with it."""
+    """Runs until `serve` returns. A loop that fails takes the others down with it."""
     config, state = plan.config, plan.state
-    http = httpx.AsyncClient(
-        headers={"authorization": f"Bearer {state.site_token.read_text()}"}, trust_env=False
-    )
+    http = plan.http_client(state.gateway_token.read_text())
     parts = Parts(config, _surroundings(plan, http), _seed(plan))
+    watch = parts.watch
     controller, reporter = parts.controller, Reporter(plan, parts)
     prober = Prober(http, plan.gateway_urls)
-    app = admin.create_app(parts, reporter, state, state.admin_token.read_text().strip())
+    app = admin.create_app(
+        parts, reporter, state, *map(read_token, (state.admin_token, state.viewer_token))
+    )
 
     async def poll_gateways() -> None:
         with contextlib.suppress(ServingError):  # The policy sees the evidence grow stale.
@@ -66,26 +70,40 @@ async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[No
     async def record_facts() -> None:
         parts.measurements.record_facts(site_facts(parts))
 
+    await watch.claim_hosts()
     controller.recover()
-    await asyncio.gather(
+    loops = [
         serve(app),
         _every(_RECONCILE_S, poll_gateways),
         _every(_RECONCILE_S, reconcile),
         _every(1 / PROBES_PER_S, probe),
-        _every(_POLL_HOSTS_S, reporter.poll_hosts),
+        _every(_POLL_HOSTS_S, watch.claim_hosts),
+        *(_every(_POLL_HOSTS_S, functools.partial(watch.look_at_host, h.name)) for h in plan.hosts),
+        _every(_POLL_CHASSIS_S, watch.look_at_chassis),
+        _every(_POLL_CHASSIS_S, watch.look_at_ports),
+        _every(_POLL_RAY_S, watch.look_at_ray),
         _every(_RECORD_FACTS_S, record_facts),
         *(mover.run() for mover in controller.movers),
-    )
+    ]
+    tasks = [asyncio.create_task(loop) for loop in loops]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await parts.around.chassis.aclose()  # A chassis allows only a few sessions.
 
 
 def _surroundings(plan: SitePlan, http: httpx.AsyncClient) -> Surroundings:
     state = plan.state
     return Surroundings(
         pool=plan.pool,
-        chassis=RedfishZonesDriver(plan.chassis_url),
-        agents={host.name: AgentClient(http, host.name, host.agent_url) for host in plan.hosts},
+        chassis=open_driver(plan.chassis),
+        agents=plan.agents(http),
         gateways=[GatewayClient(http, url) for url in plan.gateway_urls],
         scaler=RankerScaler(http, plan.dashboard_url, state.ray_token.read_text()),
+        ray_is_up=functools.partial(asyncio.to_thread, plan.cluster.head_is_up),
         workspaces=Workspaces(state, plan.config.training, simulated=plan.simulated),
         database=open_database(state.journal),
         parallel_starts=_STARTS_PER_MACHINE if plan.simulated else len(plan.hosts),

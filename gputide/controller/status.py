@@ -20,6 +20,8 @@ class GpuStatus(BaseModel):
     # While it moves: the step under way, and why the last try failed.
     step: str | None
     problem: str | None
+    # For one in quarantine.
+    way_back: str | None = None
     telemetry: GpuReading | None
 
 

@@ -3,22 +3,23 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
 from gputide.controller.pool import PoolGpu
 from gputide.controller.routing import Routing
+from gputide.controller.watch import Watch
 from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.agent.messages import LeaseRequest, Purpose
 from gputide.fabric.drivers.base import ChassisDriver
-from gputide.fabric.errors import HostError
+from gputide.fabric.errors import AgentSilentError, ChassisError, HostError
 from gputide.serving.errors import ServingError
 from gputide.serving.ray_serve.scaler import RankerScaler
 
 log = logging.getLogger(__name__)
 
-_APPEAR_TIMEOUT_S = 60
+_DEPARTURES_TIMEOUT_S = 60
 _WARM_UP_TIMEOUT_S = 240
 
 
@@ -72,6 +73,7 @@ class Steps:
         agents: Mapping[str, AgentClient],
         routing: Routing,
         scaler: RankerScaler,
+        watch: Watch,
         *,
         parallel_starts: int,
         poll_s: float = 0.5,
@@ -79,7 +81,10 @@ class Steps:
         self._chassis = chassis
         self._agents = agents
         self.routing = routing
+        self.watch = watch
         self._scaler = scaler
+        # Moves whose source has yet to release the GPU.
+        self._departing: set[Move] = set()
         # The chassis writes one change at a time. If each GPU's detach and attach share a turn,
         # the first is home after one move, and not after all the detaches.
         chassis_turn = asyncio.Semaphore(1)
@@ -93,27 +98,50 @@ class Steps:
             Step.REACH_TARGET: self._reach_target,
             Step.STOP_ROUTING: self._stop_routing,
             Step.END_LEASE: self._end_lease,
-            Step.RELEASE: lambda move: self._source_agent(move).release(move.gpu.uuid),
-            Step.DETACH: lambda move: chassis.detach(move.gpu.uuid),
-            Step.ATTACH: lambda move: chassis.attach(move.gpu.uuid, move.target),
-            Step.SEE_GPU: self._see_gpu,
+            Step.RELEASE: self._release,
+            Step.DETACH: self._detach,
+            Step.ATTACH: self._attach,
+            Step.SEE_GPU: lambda move: self._agent(move.target).admit(move.gpu.uuid),
             Step.START_RANKER: self._start_ranker,
         }
 
     async def owner(self, gpu: PoolGpu) -> str | None:
-        return (await self._chassis.inventory()).gpu(gpu.uuid).host
+        found = (await self._chassis.inventory()).gpu(gpu.uuid)
+        if found.problem:
+            raise ChassisError(found.problem)
+        return found.host
 
     async def take(self, step: Step, move: Move) -> None:
         await self._actions[step](move)
 
+    @contextlib.contextmanager
+    def under_way(self, move: Move) -> Iterator[None]:
+        if Step.RELEASE in move.steps():
+            self._departing.add(move)
+        try:
+            yield
+        finally:
+            self._departing.discard(move)
+
+    def has_departures(self, host: str) -> bool:
+        """No lease should start then: CUDA may open every GPU of its host, and so keep them."""
+        return any(move.source == host for move in self._departing)
+
+    async def abandon(self, gpu: PoolGpu, host: str) -> None:
+        """Clears up on a host from which the GPU has been taken."""
+        move = Move(gpu, "training", source=host, target=host)
+        await self._stop_routing(move)
+        with contextlib.suppress(HostError):
+            await self._end_lease(move)
+
     async def lease_is_gone(self, gpu: PoolGpu, host: str) -> bool:
         """An agent that does not answer proves nothing: its ranker may well be serving."""
         with contextlib.suppress(HostError):
-            return await self._agents[host].live_lease(serving_lease(gpu)) is None
+            return await self._agent(host).live_lease(serving_lease(gpu)) is None
         return False
 
     async def _reach_target(self, move: Move) -> None:
-        await self._agents[move.target].status()
+        await self._agent(move.target).status()
 
     async def _stop_routing(self, move: Move) -> None:
         self.routing.remove(move.gpu.uuid)
@@ -122,7 +150,7 @@ class Steps:
             await self.routing.sync()
 
     async def _end_lease(self, move: Move) -> None:
-        agent = self._source_agent(move)
+        agent = self._agent(move.source)
         leases = [lease for lease in (await agent.leases()).values() if move.gpu.uuid in lease.gpus]
         if move.stays_serving:
             if any(lease.purpose == "serving" and lease.state != "dead" for lease in leases):
@@ -140,27 +168,41 @@ class Steps:
         except ServingError as error:  # Ending the lease stops it too, only less gently.
             log.warning("%s: %s", gpu.id, error)
 
-    async def _see_gpu(self, move: Move) -> None:
-        async with _within(_APPEAR_TIMEOUT_S, f"{move.target} does not see the GPU"):
-            while move.gpu.uuid not in (await self._agents[move.target].status()).gpus:
-                await asyncio.sleep(self._poll_s)
+    async def _release(self, move: Move) -> None:
+        await self._agent(move.source).release(move.gpu.uuid)
+        self._departing.discard(move)
+
+    async def _detach(self, move: Move) -> None:
+        # While it waited for the chassis, the host may have restarted or found another controller.
+        await self._release(move)
+        await self._chassis.detach(move.gpu.uuid)
+
+    async def _attach(self, move: Move) -> None:
+        # The chassis has no fence of its own. A silent host must not keep a GPU from going home.
+        with contextlib.suppress(AgentSilentError):
+            await self._agent(move.target).claim()
+        await self._chassis.attach(move.gpu.uuid, move.target)
 
     async def _start_ranker(self, move: Move) -> None:
-        gpu, agent, lease = move.gpu, self._agents[move.target], serving_lease(move.gpu)
+        gpu, agent, lease = move.gpu, self._agent(move.target), serving_lease(move.gpu)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_DEPARTURES_TIMEOUT_S):
+                while self.has_departures(move.target):
+                    await asyncio.sleep(self._poll_s)
         async with _within(_WARM_UP_TIMEOUT_S, "its ranker is not warm"):
+            await self._scaler.scale(gpu.uuid, 1)  # First, as it fails at once if Ray is down.
             await agent.start_lease(lease, LeaseRequest(purpose="serving", gpus=[gpu.uuid]))
-            await self._scaler.scale(gpu.uuid, 1)
             self.routing.add(gpu.uuid, move.target)
-            while not self.routing.is_warm(gpu.uuid):
+            while gpu.uuid not in self.routing.warm:
                 if not await agent.live_lease(lease):
                     raise HostError(f"its Ray node died; see logs/lease-{lease}.log")
                 await asyncio.sleep(self._poll_s)
             await agent.mark_warm(lease)
 
-    def _source_agent(self, move: Move) -> AgentClient:
-        if move.source is None or move.source not in self._agents:
-            raise HostError(f"it is attached to {move.source}, which is not a host of this site")
-        return self._agents[move.source]
+    def _agent(self, host: str | None) -> AgentClient:
+        if host is None or host not in self._agents:
+            raise HostError(f"{host} is not a host of this site, so it cannot release or use a GPU")
+        return self._agents[host]
 
 
 @contextlib.asynccontextmanager

@@ -1,7 +1,8 @@
 """Puts a controller together from its collaborators, real or fake."""
 
+import functools
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -17,6 +18,7 @@ from gputide.controller.overrides import Overrides
 from gputide.controller.pool import Pool
 from gputide.controller.routing import Routing
 from gputide.controller.steps import Steps
+from gputide.controller.watch import Watch
 from gputide.controller.workspace import Workspaces
 from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.drivers.base import ChassisDriver
@@ -33,6 +35,7 @@ class Surroundings:
     agents: Mapping[str, AgentClient]
     gateways: Sequence[GatewayClient]
     scaler: RankerScaler
+    ray_is_up: Callable[[], Awaitable[bool]]
     workspaces: Workspaces
     database: sqlite3.Connection
     parallel_starts: int
@@ -58,22 +61,32 @@ class Parts:
         season = Season(config.schedule.zone, history, self.measurements.record_load)
         self.lender = Lender(config.policy, config.slo, season, clock())
         self.routing = Routing(around.gateways, self._take_reading)
+        self.watch = Watch(around.chassis, around.agents, around.ray_is_up, clock)
         steps = Steps(
             around.chassis,
             around.agents,
             self.routing,
             around.scaler,
+            self.watch,
             parallel_starts=around.parallel_starts,
         )
-        agent, stall_s = around.agents[pool.training_host], config.policy.job_stall_s
+        training_host = TrainingHost(
+            agent=around.agents[pool.training_host],
+            jobs=self.jobs,
+            workspaces=around.workspaces,
+            clock=clock,
+            stall_s=config.policy.job_stall_s,
+            has_departures=functools.partial(steps.has_departures, pool.training_host),
+        )
         self.controller = Controller(
             movers=[
                 Mover(gpu, pool.training_host, steps, self.journal, timing or MoverTiming(), clock)
                 for gpu in pool.in_lending_order()
             ],
             routing=self.routing,
+            watch=self.watch,
             lender=self.lender,
-            training_host=TrainingHost(agent, self.jobs, around.workspaces, clock, stall_s),
+            training_host=training_host,
             journal=self.journal,
             overrides=self.overrides,
             measurements=self.measurements,

@@ -41,7 +41,7 @@ class Day:
         self._view = view
         self._phase = ""
         # It opens every route, whatever keys the site has.
-        self._key = site.plan.state.site_token.read_text()
+        self._key = site.plan.state.gateway_token.read_text()
         self.events_accepted = 0
         self.event_requests_failed = 0
 

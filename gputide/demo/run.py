@@ -13,7 +13,7 @@ from gputide.demo.shop import DemoShop
 from gputide.demo.view import View
 from gputide.demo.watch import Watch
 from gputide.errors import UsageError
-from gputide.fabric.drivers.redfish_zones import RedfishZonesDriver
+from gputide.fabric.drivers.catalogue import open_driver
 from gputide.lending.policy import REFUSALS
 from gputide.loadtest.report import Report
 from gputide.models.events.archive import add_events
@@ -87,7 +87,7 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
 
 async def _play(site: Site, shop: DemoShop, view: View) -> tuple[Day, Watch, Report]:
     admin = AdminClient.connect(site.plan.admin_url, site.plan.state.admin_token.read_text())
-    chassis = RedfishZonesDriver(site.plan.chassis_url)
+    chassis = open_driver(site.plan.chassis)
     watch = Watch(admin, chassis, site.plan.pool.training_host)
     day = Day(site, admin, watch, shop, view)
     try:

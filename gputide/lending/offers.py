@@ -27,6 +27,8 @@ def offer(
 
     if demand.code == "freeze":
         return refuse(demand.code, demand.reason)
+    if pool.outage:
+        return refuse("outage", pool.outage)
     if moving := pool.at("returning", "leaving"):
         return refuse("moving", f"waiting for {count(len(moving), 'GPU')} to arrive")
     if most < least:

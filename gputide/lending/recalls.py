@@ -33,6 +33,8 @@ def needed_recall(
         return recall(away, Objection(demand.code, demand.reason))
     if job is None:
         return recall(away, Objection("done", "no job wants GPUs"))
+    if pool.outage:
+        return recall(away, Objection("outage", pool.outage))
     if pool.shadow and not pool.loan:
         return recall(away, _SHADOW)
     if policy.gate and (danger := _danger(snapshot, slo, now_s)):

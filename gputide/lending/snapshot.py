@@ -93,6 +93,8 @@ class PoolView(NamedTuple):
     loan: LoanView | None = None
     reservations: tuple[Reservation, ...] = ()
     shadow: bool = False
+    # What keeps rankers and jobs from starting, if anything does.
+    outage: str | None = None
 
     def at(self, *stages: Stage) -> list[GpuView]:
         return [gpu for gpu in self.gpus if gpu.stage in stages]

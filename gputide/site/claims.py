@@ -4,11 +4,9 @@ import contextlib
 import errno
 import fcntl
 import os
-import secrets
 import socket
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
 
@@ -28,7 +26,7 @@ def lock_state(state: StateFolder) -> Iterator[int]:
             owner = state.lock.read_text().strip()
             if (owner and _is_alive(int(owner))) or time.monotonic() > give_up_at:
                 raise GputideError(
-                    f"a site is already running on the state folder {state.root} (pid {owner}); "
+                    f"{'the ' + state.role if state.role else 'a site'} is already running on the state folder {state.root} (pid {owner}); "
                     "stop it, or choose another folder with --state-dir"
                 )
             time.sleep(0.1)  # Its owner crashed, and its parts are on their way out.
@@ -52,8 +50,8 @@ def listen(ip: str, port: int = 0, flag: str = "--port") -> socket.socket:
     return listener
 
 
-def url_of(listener: socket.socket) -> str:
-    return "http://{}:{}".format(*listener.getsockname())
+def url_of(listener: socket.socket, scheme: str = "http") -> str:
+    return "{}://{}:{}".format(scheme, *listener.getsockname())
 
 
 def free_ports(ip: str, count: int) -> list[int]:
@@ -62,10 +60,13 @@ def free_ports(ip: str, count: int) -> list[int]:
         return [held.enter_context(listen(ip)).getsockname()[1] for _ in range(count)]
 
 
-def ensure_token(path: Path) -> None:
-    if not (path.exists() and path.read_text().strip()):
-        path.touch(mode=0o600)
-        path.write_text(secrets.token_hex(32))
+def is_local(ip: str) -> bool:
+    """Whether this machine has that address."""
+    try:
+        socket.create_server((ip, 0)).close()
+    except OSError:
+        return False
+    return True
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -1,6 +1,7 @@
 """How commands talk to a running site's admin API."""
 
 import os
+from pathlib import Path
 from typing import IO, Any
 
 import httpx
@@ -11,9 +12,15 @@ from gputide.controller.model_desk import ModelChange, ModelList
 from gputide.controller.orders import Countermand, Order
 from gputide.controller.overrides import Override
 from gputide.controller.status import Status
+from gputide.controller.telemetry import Telemetry
 from gputide.errors import GputideError, UsageError
 from gputide.site.record import read_record
+from gputide.site.tls import trusting
+from gputide.site.tokens import read_token
 from gputide.state import StateFolder
+
+_NOT_RUNNING = "is `gputide up` or `gputide controller` running?"
+_NO_TRUST = "set tls.ca_file to the authority that signed its certificate"
 
 
 class SiteDownError(GputideError):
@@ -25,7 +32,9 @@ class AdminClient:
         self._http = http
 
     @classmethod
-    def find(cls, state: StateFolder, admin_url: str | None = None) -> "AdminClient":
+    def find(
+        cls, state: StateFolder, admin_url: str | None = None, ca_file: Path | None = None
+    ) -> "AdminClient":
         record = read_record(state)
         if not (url := admin_url or (record and record.admin_url)):
             raise SiteDownError(
@@ -33,8 +42,8 @@ class AdminClient:
             )
         token = os.getenv("GPUTIDE_TOKEN", "").strip()
         # The folder's token goes only to the folder's own site.
-        if not token and record and record.admin_url == url.rstrip("/"):
-            token = state.admin_token.read_text().strip()
+        if record and record.admin_url == url.rstrip("/"):
+            token, ca_file = token or read_token(state.admin_token), ca_file or record.ca_file
         if not (token and token.isascii() and token.isprintable()):
             raise UsageError(f"{url} needs a token; set GPUTIDE_TOKEN to that site's admin.token")
         try:
@@ -42,15 +51,21 @@ class AdminClient:
                 raise httpx.InvalidURL("it must start with http:// or https://")
         except httpx.InvalidURL as error:
             raise UsageError(f"--admin-url {url} is not a valid address: {error}") from None
-        return cls.connect(url, token)
+        return cls.connect(url, token, ca_file)
 
     @classmethod
-    def connect(cls, url: str, token: str) -> "AdminClient":
+    def connect(cls, url: str, token: str, ca_file: Path | None = None) -> "AdminClient":
         headers = {"authorization": f"Bearer {token.strip()}"}
-        return cls(httpx.Client(base_url=url, headers=headers, timeout=10, trust_env=False))
+        verify = trusting(ca_file) if url.startswith("https:") else False
+        return cls(
+            httpx.Client(base_url=url, headers=headers, timeout=10, trust_env=False, verify=verify)
+        )
 
     def status(self) -> Status:
         return Status.model_validate(self._json("GET", "/status"))
+
+    def telemetry(self) -> Telemetry:
+        return Telemetry.model_validate(self._json("GET", "/telemetry"))
 
     def history(self, limit: int, after: int = 0) -> list[Entry]:
         reply = self._json("GET", "/history", params={"limit": limit, "after": after})
@@ -103,7 +118,7 @@ class AdminClient:
         except httpx.HTTPError as error:
             raise SiteDownError(
                 f"the controller at {self._http.base_url} does not answer ({error}); "
-                "is `gputide up` running?"
+                f"{_NO_TRUST if 'CERTIFICATE_VERIFY_FAILED' in str(error) else _NOT_RUNNING}"
             ) from None
         if reply.is_success:
             return reply
@@ -116,7 +131,7 @@ class AdminClient:
                 f"{self._http.base_url} refused the token; GPUTIDE_TOKEN, if set, must hold "
                 "that site's admin.token"
             )
-        failed = reply.is_server_error or reply.status_code == httpx.codes.CONFLICT
+        failed = reply.is_server_error or reply.status_code in (403, 409)
         raise GputideError(message) if failed else UsageError(message)
 
 

@@ -5,8 +5,10 @@ import socket
 import uvicorn
 from starlette.types import ASGIApp
 
+from gputide.site.settings import TlsSettings
 
-async def serve(app: ASGIApp, listener: socket.socket) -> None:
+
+async def serve(app: ASGIApp, listener: socket.socket, tls: TlsSettings | None = None) -> None:
     config = uvicorn.Config(
         app,
         lifespan="off",
@@ -15,5 +17,7 @@ async def serve(app: ASGIApp, listener: socket.socket) -> None:
         # Longer than httpx keeps an idle connection, so that we never close one under a request.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=1,
+        ssl_certfile=tls.cert_file if tls else None,
+        ssl_keyfile=tls.key_file if tls else None,
     )
     await uvicorn.Server(config).serve([listener])

@@ -1,30 +1,37 @@
-"""Lays a simulated site out on this machine's loopback addresses."""
+"""Claims what this machine's share of a site needs: its folder, its ports and its secrets."""
 
 import contextlib
-import shutil
+import dataclasses
+import os
 import socket
-import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gputide.config.schema import Config
 from gputide.controller.pool import Pool, PoolGpu
+from gputide.errors import UsageError
+from gputide.fabric.drivers.settings import ChassisSettings
+from gputide.fabric.processes.account import Account
 from gputide.fabric.ray_nodes import RayCluster
 from gputide.fabric.simulator.chassis import SimulatedChassis
-from gputide.site.claims import ensure_token, free_ports, listen, lock_state, url_of
-from gputide.site.plan import HostPlan, SitePlan
+from gputide.site import described
+from gputide.site.claims import free_ports, is_local, listen, lock_state, url_of
+from gputide.site.plan import HostPlan, Roles, SitePlan
+from gputide.site.run_folder import run_folder
+from gputide.site.tokens import ensure_token, new_token, site_token
 from gputide.state import StateFolder
 
 # Ray would swap 127.0.0.1 for the machine's outward address. It leaves the others alone.
 _HEAD_IP = "127.0.0.10"
 _FIRST_HOST = 11
 _LOCALHOST = "127.0.0.1"
-_SCRATCH_PREFIX = "gputide-"
 
 
 @dataclass(frozen=True)
 class SiteOptions:
+    """For a site that is simulated whole, on this machine's loopback addresses."""
+
     state: StateFolder
     config: Config
     gpus: int
@@ -40,76 +47,120 @@ class Layout:
     listeners: dict[str, socket.socket]
 
 
+@dataclass
+class _Claims:
+    state: StateFolder
+    config: Config
+    held: contextlib.ExitStack
+    listeners: dict[str, socket.socket] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._lock = self.held.enter_context(lock_state(self.state))
+
+    def listen(self, ip: str, port: int = 0, flag: str = "--port", scheme: str = "http") -> str:
+        listener = self.held.enter_context(listen(ip, port, flag))
+        # A client cannot call "any address", nor would a certificate name it.
+        url = url_of(listener, scheme).replace("0.0.0.0", _LOCALHOST)
+        self.listeners[url] = listener
+        return url
+
+    def admin_api(self, port: int, flag: str) -> str:
+        for token in (self.state.admin_token, self.state.viewer_token):
+            ensure_token(token)
+        return self.listen(self.config.admin.address, port, flag, self.config.tls.scheme)
+
+    def scratch(self, token: str, account: Account | None = None) -> Path:
+        return self.held.enter_context(run_folder(self.state, token, account))
+
+    def layout(self, plan: SitePlan) -> Layout:
+        plan.write()
+        return Layout(plan, self._lock, self.listeners)
+
+
 @contextlib.contextmanager
-def lay_out(options: SiteOptions) -> Iterator[Layout]:
-    state = options.state
+def lay_out_simulated(options: SiteOptions) -> Iterator[Layout]:
+    state, chassis = options.state, SimulatedChassis(options.gpus)
     with contextlib.ExitStack() as held:
-        lock = held.enter_context(lock_state(state))
-        listeners: dict[str, socket.socket] = {}
-
-        def open_url(ip: str, port: int = 0, flag: str = "--port") -> str:
-            listener = held.enter_context(listen(ip, port, flag))
-            listeners[url_of(listener)] = listener
-            return url_of(listener)
-
-        gateway_url = open_url(_LOCALHOST, options.port)
-        admin_url = open_url(_LOCALHOST, options.admin_port, "--admin-port")
-        chassis = SimulatedChassis(options.gpus)
+        claims = _Claims(state, options.config, held)
+        gateway_url = claims.listen(_LOCALHOST, options.port)
+        admin_url = claims.admin_api(options.admin_port, "--admin-port")
         ips = {name: f"127.0.0.{n}" for n, name in enumerate(chassis.hosts, _FIRST_HOST)}
         hosts = tuple(
             HostPlan(
                 name=name,
                 ip=ip,
-                agent_url=open_url(ip),
+                agent_url=claims.listen(ip),
                 gateway_url=gateway_url if name == chassis.hosts[0] else None,
             )
             for name, ip in ips.items()
         )
-        scratch = held.enter_context(_run_folders(state))
+        scratch = claims.scratch(new_token())
         ray_port, dashboard_port = free_ports(_HEAD_IP, 2)
-        plan = SitePlan(
-            state=state,
-            config=options.config,
-            simulated=True,
-            pool=Pool(
-                gpus=tuple(PoolGpu(id=g.id, uuid=g.uuid, home=str(g.host)) for g in chassis.gpus),
-                training_host=chassis.hosts[-1],
-            ),
-            hosts=hosts,
-            cluster=RayCluster(f"{_HEAD_IP}:{ray_port}", state.ray_token, scratch),
-            dashboard_url=f"http://{_HEAD_IP}:{dashboard_port}",
-            chassis_url=open_url(_LOCALHOST),
-            admin_url=admin_url,
+        yield claims.layout(
+            SitePlan(
+                state=state,
+                config=options.config,
+                roles=Roles(controller=True, head=True, simulator=True, agents=chassis.hosts),
+                pool=Pool(
+                    gpus=tuple(
+                        PoolGpu(id=g.id, uuid=g.uuid, home=str(g.host)) for g in chassis.gpus
+                    ),
+                    training_host=chassis.hosts[-1],
+                ),
+                hosts=hosts,
+                cluster=RayCluster(f"{_HEAD_IP}:{ray_port}", state.ray_token, scratch),
+                dashboard_url=f"http://{_HEAD_IP}:{dashboard_port}",
+                chassis=ChassisSettings(url=(claims.listen(_LOCALHOST),), simulated=True),
+                admin_url=admin_url,
+            )
         )
-        state.site_plan.write_text(plan.model_dump_json(indent=2))
-        yield Layout(plan, lock, listeners)
 
 
 @contextlib.contextmanager
-def _run_folders(state: StateFolder) -> Iterator[Path]:
-    """Makes `run/` afresh, and yields a scratch folder with a path short enough for Ray."""
-    link = state.run / "ray"
-    if link.is_symlink() and link.readlink().name.startswith(_SCRATCH_PREFIX):
-        _keep_ray_logs(link.readlink(), state.logs / "ray")  # Left by a crash.
-        shutil.rmtree(link.readlink(), ignore_errors=True)
-    shutil.rmtree(state.run, ignore_errors=True)
-    state.run.mkdir(mode=0o700)
-    for token in (state.admin_token, state.site_token, state.ray_token):
-        ensure_token(token)
-    scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir="/tmp"))
-    link.symlink_to(scratch)
-    try:
-        yield scratch
-    finally:
-        _keep_ray_logs(scratch, state.logs / "ray")
-        shutil.rmtree(scratch, ignore_errors=True)
-        shutil.rmtree(state.run, ignore_errors=True)
+def lay_out_described(state: StateFolder, config: Config, roles: Roles) -> Iterator[Layout]:
+    """This machine's share of the site that the configuration describes."""
+    described.require_complete(config)
+    site, control = config.site, str(config.site.control_address)
+    if (roles.controller or roles.head) and not is_local(control):
+        raise UsageError(f"site.control_address is {control}, which this machine does not have")
+    token, account = site_token(site), agent_account(config) if roles.agents else None
+    if not roles.controller:
+        state = dataclasses.replace(
+            state, role="-".join(["agent", *roles.agents]) if roles.agents else "head"
+        )
+    with contextlib.ExitStack() as held:
+        claims, hosts = _Claims(state, config, held), described.hosts_of(config)
+        for host in (host for host in hosts if host.name in roles.agents):
+            claims.listen(host.ip, config.agent.port, "agent.port", config.tls.scheme)
+            claims.listen(host.ip, config.api.port, "api.port", config.tls.scheme)
+        admin_url = claims.admin_api(config.admin.port, "admin.port") if roles.controller else ""
+        scratch = claims.scratch(token, account)
+        yield claims.layout(
+            SitePlan(
+                state=state,
+                config=config,
+                roles=roles,
+                pool=described.pool_of(config),
+                hosts=hosts,
+                cluster=RayCluster(f"{control}:{site.ray_port}", state.ray_token, scratch),
+                dashboard_url=f"http://{control}:{site.ray_dashboard_port}",
+                chassis=config.chassis,
+                admin_url=admin_url,
+            )
+        )
 
 
-def _keep_ray_logs(scratch: Path, kept: Path) -> None:
-    if not (found := list(scratch.glob("*/session_2*/logs"))):
-        return
-    shutil.rmtree(kept, ignore_errors=True)
-    for logs in found:
-        with contextlib.suppress(OSError):
-            shutil.copytree(logs, kept / logs.parent.parent.name, dirs_exist_ok=True)
+def agent_account(config: Config) -> Account | None:
+    """None if the agent's processes stay its own user's, which only simulated hardware allows."""
+    user = config.agent.user if config.site.hosts else None
+    account = Account.named(user) if user else None
+    if not config.simulated and not (account and account.uid):
+        raise UsageError(
+            f"agent.user is {user or 'not set'}, but Ray and jobs must not run as root; "
+            "name an unprivileged user"
+        )
+    if account and account.uid == os.geteuid():
+        account = None
+    if os.geteuid() and (account or not config.simulated):
+        raise UsageError("the agent must be root, for hot-plug and to run jobs as agent.user")
+    return account

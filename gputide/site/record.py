@@ -1,5 +1,7 @@
 """How commands find a running site: a record in its state folder, present once it is up."""
 
+from pathlib import Path
+
 from pydantic import BaseModel, ValidationError
 
 from gputide.controller.status import Process
@@ -8,6 +10,7 @@ from gputide.state import StateFolder
 
 class SiteRecord(BaseModel):
     admin_url: str
+    ca_file: Path | None = None
     processes: list[Process]
 
 

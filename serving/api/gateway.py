@@ -34,6 +34,7 @@ class Gateway:
         self._keys = keys
         self._cors = cors
         self._meter = meter
+        self._parting: tuple[tuple[bytes, bytes], ...] = ()
         self._routes: dict[str, dict[str, _Endpoint]] = defaultdict(dict)
         self._routes[ROUTES_PATH]["PUT"] = _Endpoint(Caller.CONTROLLER, handlers.set_routes)
         for operation in OPERATIONS:
@@ -43,6 +44,10 @@ class Gateway:
             self._routes[operation.path][operation.method] = endpoint
             if operation.caller is Caller.ANYONE:  # Balancers check health with HEAD.
                 self._routes[operation.path]["HEAD"] = endpoint
+
+    def close_connections(self) -> None:
+        """Each after its next reply, which loses no request that is on its way."""
+        self._parting = ((b"connection", b"close"),)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive, time.monotonic())
@@ -58,7 +63,7 @@ class Gateway:
         except Exception:
             log.exception("a request to %s failed", path)
             reply = error_reply(ApiError(500, "internal", _FAILED))
-        reply.headers += self._cors.headers(request.header("origin"))
+        reply.headers += self._cors.headers(request.header("origin")) + self._parting
         await reply.send(send)
         self._meter.replied(path if path in self._routes else "other", reply.status)
 

@@ -9,29 +9,28 @@ from gputide.serving import specs
 from gputide.serving.ray_serve.replicas import GatewayReplica, RankerReplica
 
 
-def deploy(
-    address: str, gateways: Sequence[specs.GatewaySpec], rankers: Sequence[specs.RankerSpec]
-) -> None:
+def deploy(address: str, gateway_hosts: Sequence[str], gpus: Sequence[str]) -> None:
     ray.init(address=address, log_to_driver=False)
     serve.start(proxy_location="Disabled")
     serve.run_many(
-        [*map(_gateway, gateways), *map(_ranker, rankers)],
+        [*map(_gateway, gateway_hosts), *map(_ranker, gpus)],
         wait_for_ingress_deployment_creation=True,
         wait_for_applications_running=False,
     )
 
 
-def _gateway(spec: specs.GatewaySpec) -> serve.RunTarget:
-    resource = specs.gateway_resource(spec.host)
+def _gateway(host: str) -> serve.RunTarget:
+    resource = specs.gateway_resource(host)
     gateway = _deployment(GatewayReplica, "gateway", resource)
-    return serve.RunTarget(gateway.bind(spec), name=resource, route_prefix=None)
+    return serve.RunTarget(gateway.bind(), name=resource, route_prefix=None)
 
 
-def _ranker(spec: specs.RankerSpec) -> serve.RunTarget:
-    ranker = _deployment(RankerReplica, specs.RANKER_DEPLOYMENT, spec.gpu)
+def _ranker(gpu: str) -> serve.RunTarget:
+    """Only that GPU's serving lease offers a resource named after it."""
+    ranker = _deployment(RankerReplica, specs.RANKER_DEPLOYMENT, gpu)
     return serve.RunTarget(
-        ranker.bind(spec),
-        name=specs.ranker_application(spec.gpu),
+        ranker.bind(),
+        name=specs.ranker_application(gpu),
         route_prefix=None,
         external_scaler_enabled=True,
     )

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import logging
-import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from ray import serve
 from gputide.serving import specs
 from gputide.serving.assembly import assemble_gateway, device_scorer
 from gputide.serving.errors import ServingError
+from gputide.serving.handover import serve_until_dismissed
 from gputide.serving.scoring import Query, Ranking
 from gputide.serving.speed import Speed
 
@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class RankerReplica:
-    def __init__(self, spec: specs.RankerSpec) -> None:
+    def __init__(self) -> None:
+        spec = specs.RankerSpec.from_environment()
         _log_to(spec.log)
         with _failure_logged("the ranker did not start"):
             self._scorer = device_scorer(spec.registry, spec.paced_rps, use_gpu=True)
@@ -56,13 +57,13 @@ class RemoteRanker:
 class GatewayReplica:
     """Listens by itself, which is several times faster than going through Serve's proxy."""
 
-    async def __init__(self, spec: specs.GatewaySpec) -> None:  # type: ignore[misc]
+    async def __init__(self) -> None:  # type: ignore[misc]
+        spec = specs.GatewaySpec.from_environment()
         _log_to(spec.log)
         with _failure_logged("the gateway did not start"):
             # A handle's first call is slow, so each is kept for when its GPU comes back.
             gateway = await assemble_gateway(spec, connect_ranker=functools.cache(RemoteRanker))
-            listener = _receive_listener(spec.handover)
-        self._serving = asyncio.create_task(gateway.serve(listener))
+        self._serving = asyncio.create_task(serve_until_dismissed(gateway, spec.handover))
         log.info("now serving model %s", gateway.engine.model.version)
 
     async def check_health(self) -> None:
@@ -85,10 +86,3 @@ def _failure_logged(what: str) -> Iterator[None]:
     except Exception:
         log.exception(what)
         raise
-
-
-def _receive_listener(handover: Path) -> socket.socket:
-    with socket.socket(socket.AF_UNIX) as agent:
-        agent.connect(str(handover))
-        _, descriptors, _, _ = socket.recv_fds(agent, 1, 1)
-    return socket.socket(fileno=descriptors[0])

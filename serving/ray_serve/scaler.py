@@ -2,7 +2,7 @@
 
 import httpx
 
-from gputide.serving.errors import ServingError
+from gputide.serving.errors import RayDownError
 from gputide.serving.specs import RANKER_DEPLOYMENT, ranker_application
 
 
@@ -23,4 +23,4 @@ class RankerScaler:
             )
             reply.raise_for_status()
         except httpx.HTTPError as error:
-            raise ServingError(f"Ray Serve did not scale the ranker ({error!r})") from error
+            raise RayDownError(f"Ray Serve did not scale the ranker ({error!r})") from error

@@ -15,10 +15,10 @@ NO_KEY_FILE = "--set=api.server_key_file=none"
 
 @pytest.fixture(autouse=True)
 def _ctrl_c_before_ray(monkeypatch):
-    def interrupt(_):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Site, "_start_head", interrupt)
+    monkeypatch.setattr(Site, "_spawn", interrupt)
 
 
 def write(path):

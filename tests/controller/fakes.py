@@ -5,10 +5,13 @@ import copy
 
 from gputide.controller.workspace import Workspaces
 from gputide.fabric.agent.agent import Agent
+from gputide.fabric.agent.api import Services
 from gputide.fabric.agent.client import AgentClient
-from gputide.fabric.errors import HostError
+from gputide.fabric.agent.fence import Fence
+from gputide.fabric.errors import AgentSilentError
+from gputide.fabric.telemetry.readings import HostReading
 from gputide.serving.control import Counts, GatewayState
-from gputide.serving.errors import ServingError
+from gputide.serving.errors import RayDownError, ServingError
 from tests.fabric.fake_host import ChassisHardware, FakeLease
 
 GPU_RPS = 40
@@ -16,42 +19,63 @@ CPU_RPS = 20
 WARM_UP_S = 2
 
 
-class FakeHost(AgentClient):
-    """The real agent, called without HTTP. Each call takes a moment, as steps must take time."""
+class FakeHost:
+    """The real agent and fence of a host with no processes."""
 
-    def __init__(self, chassis, name):
+    def __init__(self, chassis, name, clock):
+        self.name = name
         self.hardware = ChassisHardware(chassis, name)
         self.agent = Agent(self.hardware, FakeLease)
+        self.services = Services(
+            self.agent, lambda: HostReading(cpu=0.25), None, fence=Fence(clock)
+        )
         self.down = False
 
-    async def status(self):
-        return await self._ask(self.agent.status)
 
-    async def release(self, gpu):
-        await self._ask(self.agent.release, gpu)
+class DirectClient(AgentClient):
+    """Calls it without HTTP. Each call takes a moment, as steps must take time."""
+
+    def __init__(self, host, controller):
+        self._host, self._agent, self._controller = host, host.agent, controller
+
+    async def status(self):
+        return await self._ask(self._host.services.status)
 
     async def leases(self):
-        return {lease.name: lease for lease in await self._ask(self.agent.leases)}
+        return {lease.name: lease for lease in await self._ask(self._agent.leases)}
+
+    async def claim(self):
+        await self._tell(lambda: None)
+
+    async def admit(self, gpu):
+        await self._tell(self._agent.admit, gpu)
+
+    async def release(self, gpu):
+        await self._tell(self._agent.release, gpu)
 
     async def start_lease(self, name, request):
-        await self._ask(self.agent.start_lease, name, request)
+        await self._tell(self._agent.start_lease, name, request)
 
     async def end_lease(self, name):
-        await self._ask(self.agent.end_lease, name)
+        await self._tell(self._agent.end_lease, name)
 
     async def mark_warm(self, name):
-        await self._ask(lambda: self.agent.lease(name).mark_warm())
+        await self._tell(lambda: self._agent.lease(name).mark_warm())
 
     async def start_job(self, name, job):
-        await self._ask(self.agent.start_job, name, job)
+        await self._tell(self._agent.start_job, name, job)
 
     async def ask_job_to_stop(self, name):
-        await self._ask(lambda: self.agent.lease(name).ask_job_to_stop())
+        await self._tell(lambda: self._agent.lease(name).ask_job_to_stop())
+
+    async def _tell(self, method, *arguments):
+        await self._ask(self._host.services.fence.admit, self._controller)
+        method(*arguments)
 
     async def _ask(self, method, *arguments):
         await asyncio.sleep(0.125)
-        if self.down:
-            raise HostError("the agent does not answer")
+        if self._host.down:
+            raise AgentSilentError(f"the agent on {self._host.name} does not answer")
         return method(*arguments)
 
 
@@ -61,9 +85,12 @@ class FakeScaler:
         self._on_stop = on_stop
         self.down = False
 
+    async def ray_is_up(self):
+        return not self.down
+
     async def scale(self, gpu, replicas):
         if self.down:
-            raise ServingError("Ray Serve did not scale the ranker")
+            raise RayDownError("Ray Serve did not scale the ranker")
         self.replicas[gpu] = replicas
         if not replicas:
             self._on_stop(gpu)
@@ -73,6 +100,7 @@ class FakeGateway:
     """Like the real one, it vouches for a warm ranker until that leaves its table."""
 
     def __init__(self, clock, ranker_runs):
+        self.url = f"http://gateway-{id(self)}"
         self.rps = 0
         self.miss_share = 0
         self.ranker_rps = GPU_RPS

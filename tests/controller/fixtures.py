@@ -1,6 +1,12 @@
 import pytest
 
+from gputide.controller import admin
+from gputide.controller.reporter import Reporter
+from gputide.fabric.drivers.settings import ChassisSettings
+from gputide.fabric.ray_nodes import RayCluster
+from gputide.site.plan import Roles, SitePlan
 from tests.controller.world import World
+from tests.fabric.route_walk import TOKEN, VIEWER_TOKEN, client_of
 
 
 @pytest.fixture
@@ -23,3 +29,29 @@ def new_world(tmp_path):
 @pytest.fixture
 def world(new_world):
     return new_world()
+
+
+@pytest.fixture
+def admin_app(world):
+    plan = SitePlan(
+        state=world.state,
+        config=world.config,
+        roles=Roles(controller=True),
+        pool=world.pool,
+        hosts=(),
+        cluster=RayCluster("127.0.0.10:1", world.state.ray_token, world.state.run),
+        dashboard_url="",
+        chassis=ChassisSettings(url="http://127.0.0.1", simulated=True),
+        admin_url="",
+    )
+    for host in world.hosts:
+        world.loop.run_until_complete(world.parts.watch.look_at_host(host))
+    reporter = Reporter(plan, world.parts)
+    return admin.create_app(world.parts, reporter, world.state, TOKEN, VIEWER_TOKEN)
+
+
+@pytest.fixture
+def call(world, admin_app):
+    """Calls the admin API as an operator."""
+    http = client_of(admin_app)
+    return lambda *args, **kwargs: world.loop.run_until_complete(http.request(*args, **kwargs))

@@ -6,39 +6,11 @@ import tarfile
 import pytest
 
 from gputide.controller import admin
-from gputide.controller.reporter import Reporter
 from gputide.controller.workspace import log_path
-from gputide.fabric.ray_nodes import RayCluster
-from gputide.site.plan import SitePlan
 from tests.controller.fakes import CPU_RPS, GPU_RPS
 from tests.controller.world import QUIET_RPS, RUSH_RPS
-from tests.fabric.route_walk import TOKEN, WRONG_HEADERS, client_of, statuses_of_every_route
 
 JOBS = "/api/v1/jobs"
-
-
-@pytest.fixture
-def app(world):
-    plan = SitePlan(
-        state=world.state,
-        config=world.config,
-        simulated=True,
-        pool=world.pool,
-        hosts=(),
-        cluster=RayCluster("127.0.0.10:1", world.state.ray_token, world.state.run),
-        dashboard_url="",
-        chassis_url="",
-        admin_url="",
-    )
-    reporter = Reporter(plan, world.parts)
-    world.loop.run_until_complete(reporter.poll_hosts())
-    return admin.create_app(world.parts, reporter, world.state, TOKEN)
-
-
-@pytest.fixture
-def call(world, app):
-    http = client_of(app)
-    return lambda *args, **kwargs: world.loop.run_until_complete(http.request(*args, **kwargs))
 
 
 def upload(call, name="train.py"):
@@ -48,29 +20,6 @@ def upload(call, name="train.py"):
     return call("POST", "/api/v1/uploads", content=packed.getvalue()).json()["upload"]
 
 
-def test_every_route_needs_the_token(world, app):
-    for headers in WRONG_HEADERS:
-        refused = world.loop.run_until_complete(statuses_of_every_route(app, headers))
-        assert set(refused.values()) == {401}
-    assert {"GET /metrics", "POST /api/v1/jobs/{job_id}/cancel"} <= refused.keys()
-    assert not world.state.uploads.exists()
-
-    admitted = world.loop.run_until_complete(statuses_of_every_route(app))
-    assert set(admitted.values()) == {200, 201, 400, 404, 409}
-
-
-@pytest.mark.parametrize(
-    ("method", "path", "status", "code", "words"),
-    [
-        ("GET", f"{JOBS}/job-9", 404, "not_found", "there is no job 'job-9'"),
-        ("GET", f"{JOBS}/job-9/log", 404, "not_found", "there is no job 'job-9'"),
-        ("POST", f"{JOBS}/job-9/cancel", 404, "not_found", "there is no job 'job-9'"),
-        ("GET", "/api/v1/nothing", 404, "not_found", "Not Found"),
-        ("DELETE", "/api/v1/status", 405, "method_not_allowed", "Not Allowed"),
-        ("GET", "/api/v1/history?limit=0", 400, "invalid_request", "query.limit"),
-        ("GET", f"/api/v1/history?after={2**63}", 400, "invalid_request", "query.after"),
-    ],
-)
 def test_an_error_has_a_code_and_names_its_cause(call, method, path, status, code, words):
     reply = call(method, path)
     assert (reply.status_code, reply.json()["error"]["code"]) == (status, code)

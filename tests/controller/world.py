@@ -22,7 +22,13 @@ from gputide.fabric.simulator.chassis import SimulatedChassis
 from gputide.lending.probing import gateways_to_probe
 from gputide.serving.errors import ServingError
 from gputide.state import StateFolder
-from tests.controller.fakes import EventlessWorkspaces, FakeGateway, FakeHost, FakeScaler
+from tests.controller.fakes import (
+    DirectClient,
+    EventlessWorkspaces,
+    FakeGateway,
+    FakeHost,
+    FakeScaler,
+)
 from tests.controller.virtual_time import VirtualTimeLoop
 
 SETTINGS = [
@@ -45,7 +51,7 @@ class World:
         self.chassis = SimulatedChassis(gpus)
         pooled = tuple(PoolGpu(id=g.id, uuid=g.uuid, home=g.host) for g in self.chassis.gpus)
         self.pool = Pool(gpus=pooled, training_host=pooled[-1].home)
-        self.hosts = {name: FakeHost(self.chassis, name) for name in self.chassis.hosts}
+        self.hosts = {name: FakeHost(self.chassis, name, self.clock) for name in self.chassis.hosts}
         self.scaler = FakeScaler(self._check_drained)
         self.stopped_under_traffic = []
         self.gateway = FakeGateway(self.clock, self.ranker_runs)
@@ -58,13 +64,14 @@ class World:
     def now(self):
         return OPENING + timedelta(seconds=self.clock())
 
-    def start_controller(self):
+    def start_controller(self, name="control:/state"):
         around = Surroundings(
             pool=self.pool,
             chassis=open_driver(ChassisSettings(url="http://127.0.0.1"), self._wire),
-            agents=self.hosts,
+            agents={host.name: DirectClient(host, name) for host in self.hosts.values()},
             gateways=self.gateways,
             scaler=self.scaler,
+            ray_is_up=self.scaler.ray_is_up,
             workspaces=self.workspaces,
             database=self.database,
             parallel_starts=2,
@@ -76,7 +83,12 @@ class World:
         self.controller = parts.controller
         self.movers = {mover.gpu.id: mover for mover in self.controller.movers}
         self.controller.recover()
-        loops = [self._reconcile(), self._probe(), *(m.run() for m in self.movers.values())]
+        loops = [
+            self._reconcile(),
+            self._probe(),
+            self._watch(),
+            *(m.run() for m in self.movers.values()),
+        ]
         self._tasks = [self.loop.create_task(each) for each in loops]
 
     def call(self, function, *arguments):
@@ -160,6 +172,15 @@ class World:
                 await self.routing.sync()
             self.controller.reconcile()
             await asyncio.sleep(0.4375)
+
+    async def _watch(self):
+        watch = self.parts.watch
+        while True:
+            for _ in range(2):
+                looks = map(watch.look_at_host, self.hosts)
+                await asyncio.gather(watch.claim_hosts(), watch.look_at_ray(), *looks)
+                await asyncio.sleep(5)
+            await watch.look_at_chassis()
 
     async def _probe(self):
         while True:

@@ -1,7 +1,7 @@
 """What an agent needs beneath it, with no processes and no network."""
 
 from gputide.fabric.agent.messages import LeaseStatus
-from gputide.fabric.errors import HostError
+from gputide.fabric.errors import HeldError, HostError
 
 
 class ChassisHardware:
@@ -10,16 +10,27 @@ class ChassisHardware:
     def __init__(self, chassis, host):
         self.stuck = False
         self.telemetry = []
+        self.fallen_off = set()
+        # Leases that have opened GPUs which are not theirs.
+        self.bystanders = []
         self._chassis = chassis
         self._host = host
 
     def visible_gpus(self):
-        return [gpu.uuid for gpu in self._chassis.gpus_on(self._host)]
+        return [
+            gpu.uuid for gpu in self._chassis.gpus_on(self._host) if gpu.uuid not in self.fallen_off
+        ]
+
+    def admit(self, uuid):
+        if uuid not in self.visible_gpus():
+            raise HostError(f"{self._host} does not see {uuid}")
 
     def claim(self, uuid):
         self._chassis.hold(uuid, self._host)
 
     def release(self, uuid):
+        if holders := [lease for lease in self.bystanders if lease.state != "dead"]:
+            raise HeldError(f"{uuid} is held", [pid for lease in holders for pid in lease.pids()])
         if self.stuck:
             raise HostError(f"process 4242 still has {uuid}")
         self._chassis.release(uuid, self._host)
@@ -39,6 +50,7 @@ class FakeLease:
         self.job = None
         self.exit_code = None
         self.obeys = True
+        self.told_to_stop = False
         self.refusals_to_end = 0
 
     def status(self):
@@ -49,7 +61,11 @@ class FakeLease:
             state=self.state,
             pid=1,
             job_exit_code=self.exit_code,
+            job_told_to_stop=self.told_to_stop,
         )
+
+    def pids(self):
+        return [id(self)]
 
     def mark_warm(self):
         self.warm = True
@@ -58,7 +74,8 @@ class FakeLease:
         self.job = self.job or job
 
     def ask_job_to_stop(self):
-        if self.obeys:
+        self.told_to_stop = self.told_to_stop or bool(self.job and self.exit_code is None)
+        if self.job and self.obeys:
             self.exit_code = 1
 
     def end(self):

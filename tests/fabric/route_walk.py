@@ -5,6 +5,7 @@ import re
 import httpx
 
 TOKEN = "the-token"
+VIEWER_TOKEN = "a-viewers-token"
 WRONG_HEADERS = [
     {},
     {"authorization": "Bearer"},
@@ -15,9 +16,13 @@ WRONG_HEADERS = [
 
 
 def client_of(app, headers=None):
-    headers = {"authorization": f"Bearer {TOKEN}"} if headers is None else headers
+    headers = bearer(TOKEN) if headers is None else headers
     transport = httpx.ASGITransport(app)
     return httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1", headers=headers)
+
+
+def bearer(token):
+    return {"authorization": f"Bearer {token}"}
 
 
 async def statuses_of_every_route(app, headers=None):

@@ -7,13 +7,14 @@ import httpx
 import pytest
 
 from gputide.fabric.agent.agent import Agent
-from gputide.fabric.agent.api import create_app
+from gputide.fabric.agent.api import Services, create_app
 from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest
-from gputide.fabric.errors import HostError
+from gputide.fabric.errors import FencedError, HeldError, HostError
 from gputide.fabric.simulator.chassis import SimulatedChassis
+from gputide.fabric.telemetry.readings import HostReading
 from tests.fabric.fake_host import ChassisHardware, FakeLease
-from tests.fabric.route_walk import TOKEN, WRONG_HEADERS, client_of, statuses_of_every_route
+from tests.fabric.route_walk import TOKEN, client_of
 
 GPU, FOREIGN_GPU = (gpu.uuid for gpu in SimulatedChassis(2).gpus)
 SERVING = LeaseRequest(purpose="serving", gpus=[GPU])
@@ -39,20 +40,12 @@ def agent(chassis):
 
 @pytest.fixture
 def app(agent):
-    return create_app(agent, TOKEN)
+    return create_app(Services(agent, HostReading, None), TOKEN)
 
 
 @pytest.fixture
 def client(app):
-    return AgentClient(client_of(app), "host-1", "")
-
-
-def test_every_route_needs_the_token(run, app):
-    for headers in WRONG_HEADERS:
-        refused = run(statuses_of_every_route(app, headers))
-        assert set(refused.values()) == {401}
-    assert {"GET /host", "PUT /leases/{name}/job"} <= refused.keys()
-    assert 401 not in run(statuses_of_every_route(app)).values()
+    return AgentClient(client_of(app), "host-1", "", TOKEN, "control:/state")
 
 
 def test_a_lease_runs_a_job_and_then_lets_its_gpu_go(run, client, agent, chassis):
@@ -128,4 +121,36 @@ def test_an_agent_that_does_not_answer_is_named(run):
 
     http = httpx.AsyncClient(transport=httpx.MockTransport(refuse))
     with pytest.raises(HostError, match="the agent on host-1 does not answer"):
-        run(AgentClient(http, "host-1", "http://127.0.0.1").leases())
+        run(AgentClient(http, "host-1", "http://127.0.0.1", TOKEN, "").leases())
+
+
+def test_another_controller_may_look_but_not_command(run, app, client, agent):
+    rival = AgentClient(client_of(app), "host-1", "", TOKEN, "zweiter-rechner:/größe")
+    run(client.start_lease("serve", SERVING))
+    for command in (rival.claim(), rival.end_lease("serve"), rival.leave_ray(), rival.release(GPU)):
+        with pytest.raises(FencedError, match="obeys the controller control:/state"):
+            run(command)
+    assert list(run(rival.leases())) == ["serve"]
+
+
+def test_leaving_ray_lets_a_job_save_and_ends_every_lease(run, client, agent):
+    run(client.start_lease("train", TRAINING))
+    run(client.start_job("train", JOB))
+    lease = agent.lease("train")
+    run(client.leave_ray())
+    assert (lease.told_to_stop, lease.state, agent.leases()) == (True, "dead", [])
+
+
+def test_a_lease_that_has_opened_a_leaving_gpu_is_ended_but_no_strangers_process(agent, chassis):
+    chassis.detach(FOREIGN_GPU)
+    chassis.attach(FOREIGN_GPU, "host-1")
+    agent.start_lease("serve", SERVING)
+    stranger = FakeLease("not ours", SERVING)
+    agent.hardware.bystanders = [agent.lease("serve"), stranger]
+    with pytest.raises(HeldError):
+        agent.release(FOREIGN_GPU)
+    assert (stranger.state, len(agent.leases())) == ("ready", 1)
+
+    stranger.end()
+    agent.release(FOREIGN_GPU)
+    assert agent.leases() == []

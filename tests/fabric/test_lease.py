@@ -4,7 +4,8 @@ import psutil
 import pytest
 
 from gputide.fabric import ray_nodes
-from gputide.fabric.agent.lease import Host, RayLease
+from gputide.fabric.agent.host import Host
+from gputide.fabric.agent.lease import RayLease
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest
 from tests.fabric.processes import is_alive, wait_for
 
@@ -44,7 +45,7 @@ def lines(path):
 
 
 def test_a_serving_lease_offers_only_its_own_resource_and_is_dead_with_its_node(host, start):
-    lease, folder = start(purpose="serving", gpus=["GPU-a"]), host.node_folder("lease")
+    lease, folder = start(purpose="serving", gpus=["GPU-a"]), host.cluster.scratch / "lease"
     assert {'--resources={"GPU-a": 1}', "--num-gpus=0", "--num-cpus=0"} <= lines(folder / "flags")
     assert "CUDA_VISIBLE_DEVICES=GPU-a" in lines(folder / "env")
 
@@ -61,9 +62,12 @@ def test_a_job_gets_its_gpus_and_its_real_home_and_is_told_to_stop(host, start, 
 
     lease.ask_job_to_stop()
     assert wait_for(lambda: lease.status().job_exit_code) == 5
-    assert "--num-gpus=2" in lines(host.node_folder("lease") / "flags")
+    assert lease.status().job_told_to_stop
+    assert "--num-gpus=2" in lines(host.cluster.scratch / "lease" / "flags")
     # Ray's workers inherit the node's environment.
-    for environment in map(lines, (tmp_path / "output.log", host.node_folder("lease") / "env")):
+    for environment in map(
+        lines, (tmp_path / "output.log", host.cluster.scratch / "lease" / "env")
+    ):
         assert environment >= {
             f"HOME={tmp_path / 'real-home'}",
             "CUDA_VISIBLE_DEVICES=GPU-a,GPU-b",
@@ -82,7 +86,7 @@ def test_a_lease_ends_with_its_job_and_the_next_is_not_told_to_stop(host, start,
     lease.end()
     assert not any(map(is_alive, processes))
 
-    stop_file = host.node_folder("lease") / "stop"
+    stop_file = host.cluster.scratch / "lease.stop"
     assert stop_file.exists()
     start(purpose="training", gpus=["GPU-a"])
     assert not stop_file.exists()

@@ -1,0 +1,114 @@
+"""Keeps a gateway on this host's socket: Ray Serve's, or while there is none, a stand-in."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from gputide.fabric.errors import HostError
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.5
+# How long a working Ray gets to bring a gateway. A stand-in's start would only slow it.
+_FIRST_PATIENCE_S = 120
+_PATIENCE_S = 20
+_STAND_IN_START_S = 45
+_RESTART_PAUSE_S = 3
+
+
+class Process(Protocol):
+    @property
+    def exit_code(self) -> int | None: ...
+
+    def stop(self) -> None: ...
+
+
+class Entrance(Protocol):
+    @property
+    def serving(self) -> bool: ...
+
+    def dismiss(self) -> None: ...
+
+
+@dataclass
+class Seat:
+    """A process that brings a gateway, and the door at which that gateway calls."""
+
+    name: str
+    door: Entrance
+    start: Callable[[], Process]
+    process: Process | None = None
+    not_before_s: float = 0
+
+    def reap(self) -> None:
+        if self.process and (code := self.process.exit_code) is not None:
+            log.warning("%s exited with code %s", self.name, code)
+            self.vacate()
+
+    def fill(self, now_s: float) -> None:
+        if not self.process and now_s >= self.not_before_s:
+            log.info("starting %s", self.name)
+            self.not_before_s = now_s + _RESTART_PAUSE_S
+            self.process = self.start()
+
+    def vacate(self) -> None:
+        if self.process:
+            self.door.dismiss()
+            self.process.stop()
+            self.process = None
+
+
+class Gateways:
+    def __init__(
+        self,
+        node: Seat,
+        stand_in: Seat,
+        head_is_up: Callable[[], bool],
+        clock: Callable[[], float] = time.monotonic,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self._node = node
+        self._stand_in = stand_in
+        self._head_is_up = head_is_up
+        self._clock = clock
+        self._sleep = sleep
+        self._overdue_at_s = clock() + _FIRST_PATIENCE_S
+        self._changing = threading.Lock()
+
+    def run(self) -> None:
+        while True:
+            try:
+                self.look_after()
+            except (HostError, OSError) as error:
+                log.warning("%s; trying again", error)
+            self._sleep(_POLL_S)
+
+    def look_after(self) -> None:
+        with self._changing:
+            self._node.reap()
+            self._stand_in.reap()
+            if self._node.door.serving:
+                self._overdue_at_s = self._clock() + _PATIENCE_S
+                self._stand_in.vacate()
+                return
+            head_is_up = self._head_is_up()
+            if not head_is_up or self._clock() > self._overdue_at_s:
+                self._stand_in.fill(self._clock())
+            if head_is_up:
+                self._node.fill(self._clock())
+
+    def leave_ray(self) -> None:
+        """Stops the node, but only once the stand-in has taken over from its gateway."""
+        with self._changing:
+            stand_in, give_up_at_s = self._stand_in, self._clock() + _STAND_IN_START_S
+            while self._node.door.serving and not stand_in.door.serving:
+                if self._clock() > give_up_at_s:
+                    log.error("%s did not start", stand_in.name)
+                    break
+                stand_in.reap()
+                stand_in.fill(self._clock())
+                self._sleep(_POLL_S / 5)
+            self._node.vacate()

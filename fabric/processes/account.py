@@ -1,0 +1,63 @@
+"""The unprivileged user as whom a root agent runs Ray, gateways and jobs."""
+
+import contextlib
+import os
+import pwd
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gputide.fabric.errors import HostError
+
+
+@dataclass(frozen=True)
+class Account:
+    name: str
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+    home: str
+
+    @classmethod
+    def named(cls, name: str) -> "Account":
+        try:
+            user = pwd.getpwnam(name)
+        except KeyError:
+            raise HostError(
+                f"agent.user is {name!r}, but this host has no such user; add one with "
+                f"`useradd --system --create-home {name}`, with the same uid on every host"
+            ) from None
+        groups = tuple(os.getgrouplist(name, user.pw_gid))
+        return cls(name, user.pw_uid, user.pw_gid, groups, user.pw_dir)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"HOME": self.home, "USER": self.name, "LOGNAME": self.name}
+
+    def give(self, path: Path) -> None:
+        os.chown(path, self.uid, self.gid, follow_symlinks=False)
+
+    def share(self, path: Path, mode: int) -> None:
+        """It stays root's, and the user gets what `mode` gives the group."""
+        os.chown(path, -1, self.gid, follow_symlinks=False)
+        path.chmod(mode)
+
+    @contextlib.contextmanager
+    def acting(self) -> Iterator[None]:
+        """This changes the whole process, so it is only for one with a single thread."""
+        uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
+        os.setgroups(self.groups)
+        os.setegid(self.gid)
+        os.seteuid(self.uid)
+        try:
+            yield
+        finally:
+            os.seteuid(uid)
+            os.setegid(gid)
+            os.setgroups(groups)
+
+    def become(self) -> None:
+        """For good."""
+        os.setgroups(self.groups)
+        os.setgid(self.gid)
+        os.setuid(self.uid)

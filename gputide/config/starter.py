@@ -1,0 +1,106 @@
+"""Writes a first configuration, with each key's meaning beside it."""
+
+import json
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gputide.config.loading import KEYS
+from gputide.errors import UsageError
+from gputide.fabric.drivers.base import Inventory
+from gputide.site.settings import HostSettings
+
+_HEADER = """\
+# gputide's configuration, the same on every host. A line with # before its key shows the default,
+# or an example where there is none. Check it with: gputide doctor --config THIS_FILE
+"""
+# Worth a look even when they are left unset.
+_EXAMPLES: dict[str, object] = {
+    "site.control_address": "10.0.0.2",
+    "chassis.username": "gputide",
+    "chassis.password_file": "chassis.password",
+    "chassis.ca_file": "chassis-ca.crt",
+    "agent.data_dirs": ["/mnt/nvme/gputide"],
+    "admin.address": None,
+    "tls.cert_file": "tls/host.crt",
+    "tls.key_file": "tls/host.key",
+    "tls.ca_file": "tls/ca.crt",
+    "api.port": None,
+    "store.url": "redis://10.0.0.2:6379/0",
+    "slo.threshold_ms": None,
+    "slo.target": None,
+    "policy.min_serving_gpus": None,
+    "schedule.timezone": "Europe/Berlin",
+}
+_FOR_ONE_MACHINE = ("slo.", "policy.", "schedule.", "api.")
+
+
+def hosts_in(
+    inventory: Inventory, addresses: Mapping[str, str]
+) -> tuple[list[HostSettings], list[str]]:
+    """The hosts named in `addresses`, or else all that have a GPU; and what was left out."""
+    if unknown := [name for name in addresses if name not in inventory.hosts]:
+        known = ", ".join(inventory.hosts) or "none"
+        raise UsageError(f"the chassis has no host {unknown[0]}; it lists {known}")
+    owners = {gpu.host for gpu in inventory.gpus}
+    names = [name for name in inventory.hosts if name in (addresses or owners)]
+    gpus: dict[str, dict[str, str]] = {name: {} for name in names}
+    left_out = []
+    for gpu in inventory.gpus:
+        if gpu.host in gpus:
+            # A host knows its GPUs only by UUID, and not every chassis reports them.
+            number = 1 + sum(map(len, gpus.values()))
+            if gpu.uuid:
+                gpus[gpu.host][f"gpu-{number}"] = gpu.uuid
+            else:
+                left_out.append(f"{gpu.id}, as the chassis gives no UUID for it")
+        else:
+            left_out.append(f"{gpu.id}, which is {f'on {gpu.host}' if gpu.host else 'on no host'}")
+    hosts = [HostSettings(name=n, address=addresses.get(n), gpus=gpus[n]) for n in names]
+    return hosts, left_out
+
+
+def render(settings: Mapping[str, Any], hosts: list[HostSettings]) -> str:
+    shown = [
+        key
+        for key in KEYS
+        if key in settings or (key in _EXAMPLES and (hosts or key.startswith(_FOR_ONE_MACHINE)))
+    ]
+    lines = [_HEADER.rstrip()]
+    for section in dict.fromkeys(key.partition(".")[0] for key in shown):
+        lines += ["", f"[{section}]"]
+        for key in (key for key in shown if key.startswith(f"{section}.")):
+            lines += _setting(key, settings)
+        if section == "site":
+            lines += _hosts(hosts)
+    return "\n".join(lines) + "\n"
+
+
+def _setting(key: str, settings: Mapping[str, Any]) -> Iterator[str]:
+    field, name = KEYS[key], key.partition(".")[2]
+    yield from textwrap.wrap(
+        str(field.description), 100, initial_indent="# ", subsequent_indent="# "
+    )
+    if key in settings:
+        yield f"{name} = {_toml(settings[key])}"
+    else:
+        yield f"# {name} = {_toml(_EXAMPLES[key] or field.default)}"
+
+
+def _hosts(hosts: list[HostSettings]) -> Iterator[str]:
+    yield ""
+    yield "# Each GPU host: the chassis's name for it, its address on the private network, and the"
+    yield "# GPUs that serve on it. Devices and hosts that are not listed are left alone."
+    for host in hosts:
+        gpus = ", ".join(f"{name} = {_toml(uuid)}" for name, uuid in host.gpus.items())
+        yield "[[site.hosts]]"
+        yield f"name = {_toml(host.name)}"
+        yield f"address = {_toml(host.address or '')}"
+        yield f"gpus = {{ {gpus} }}" if gpus else "gpus = {}"
+        if host is not hosts[-1]:
+            yield ""
+
+
+def _toml(value: object) -> str:
+    """For text, numbers, switches and lists of those, JSON is TOML."""
+    return json.dumps(value, default=str, ensure_ascii=False)

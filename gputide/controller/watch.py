@@ -1,0 +1,119 @@
+"""What the hosts, the chassis and Ray were last seen to do. Reading it never waits on them."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+from gputide.controller.claim import ask_all
+from gputide.fabric.agent.client import AgentClient
+from gputide.fabric.agent.messages import HostStatus, LeaseStatus
+from gputide.fabric.drivers.base import ChassisDriver, Inventory
+from gputide.fabric.errors import ChassisError, FencedError, HostError
+from gputide.fabric.telemetry.readings import GpuReading, PortCounters, PortReading
+
+_MISSES_TO_BE_DOWN = 2
+
+
+@dataclass(frozen=True)
+class HostSight:
+    # When the look began: it may or may not show what happened after that.
+    at_s: float
+    status: HostStatus
+    leases: Mapping[str, LeaseStatus]
+
+
+class Watch:
+    def __init__(
+        self,
+        chassis: ChassisDriver,
+        agents: Mapping[str, AgentClient],
+        ray_is_up: Callable[[], Awaitable[bool]],
+        clock: Callable[[], float],
+    ) -> None:
+        self._chassis = chassis
+        self._agents = agents
+        self._ray_is_up = ray_is_up
+        self._clock = clock
+        # Only those that answered the last time; the others are in `host_problems`.
+        self.hosts: dict[str, HostSight] = {}
+        self.host_problems: dict[str, str] = {}
+        self.ports: list[PortReading] = []
+        self._ports_at_s = -math.inf
+        self._inventory = Inventory((), ())
+        self._inventory_at_s = -math.inf
+        self._chassis_problem: str | None = None
+        self._refusals: list[str] = []
+        self._ray_misses = 0
+
+    @property
+    def ray_problem(self) -> str | None:
+        return "Ray's head is down" if self._ray_misses >= _MISSES_TO_BE_DOWN else None
+
+    def problems(self) -> list[str]:
+        found = [self._chassis_problem, self.ray_problem, *self.host_problems.values()]
+        return [problem for problem in (*found, *self._refusals) if problem]
+
+    def reading(self, uuid: str) -> GpuReading | None:
+        readings = (each for sight in self.hosts.values() for each in sight.status.readings)
+        return next((reading for reading in readings if reading.uuid == uuid), None)
+
+    def has_left(self, uuid: str, host: str, since_s: float) -> bool:
+        """Whether the chassis, asked after `since_s`, had the GPU anywhere but on that host."""
+        there = any((gpu.uuid, gpu.host) == (uuid, host) for gpu in self._inventory.gpus)
+        return self._inventory_at_s > since_s and not there
+
+    def is_lost(self, uuid: str, host: str, since_s: float) -> bool:
+        """Whether that host, asked after `since_s`, could not use the GPU."""
+        if not (sight := self.hosts.get(host)) or sight.at_s <= since_s:
+            return False
+        fell_off = any(each.lost for each in sight.status.readings if each.uuid == uuid)
+        return fell_off or uuid not in sight.status.gpus
+
+    async def claim_hosts(self) -> None:
+        """Raises FencedError if the site has another controller."""
+        failures = await ask_all(agent.claim() for agent in self._agents.values())
+        self._refusals = [str(each) for each in failures if isinstance(each, FencedError)]
+
+    async def look_at_host(self, host: str) -> None:
+        agent, at_s = self._agents[host], self._clock()
+        try:
+            leases = await agent.leases()
+            self.hosts[host] = HostSight(at_s, await agent.status(), leases)
+            self.host_problems.pop(host, None)
+        except HostError as error:
+            self.hosts.pop(host, None)
+            self.host_problems[host] = str(error)
+
+    async def look_at_chassis(self) -> None:
+        at_s = self._clock()
+        try:
+            self._inventory, self._inventory_at_s = await self._chassis.inventory(), at_s
+            self._chassis_problem = None
+        except ChassisError as error:
+            self._chassis_problem = str(error)
+
+    async def look_at_ports(self) -> None:
+        before, counters = {port.id: port for port in self.ports}, []
+        with contextlib.suppress(ChassisError):  # `look_at_chassis` tells of it.
+            counters = await self._chassis.ports()
+        seconds, self._ports_at_s = self._clock() - self._ports_at_s, self._clock()
+        self.ports = [_with_rates(port, before.get(port.id), seconds) for port in counters]
+
+    async def look_at_ray(self) -> None:
+        self._ray_misses = 0 if await self._ray_is_up() else self._ray_misses + 1
+
+
+def _with_rates(port: PortCounters, before: PortCounters | None, seconds: float) -> PortReading:
+    def rate(now: int | None, then: int | None) -> float | None:
+        """None after a reset, as it is not known when that was."""
+        if now is None or then is None or now < then or not seconds:
+            return None
+        return (now - then) / seconds
+
+    return PortReading(
+        **dataclasses.asdict(port),
+        rx_bytes_per_s=rate(port.rx_bytes, before.rx_bytes) if before else None,
+        tx_bytes_per_s=rate(port.tx_bytes, before.tx_bytes) if before else None,
+    )

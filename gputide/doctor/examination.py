@@ -1,0 +1,138 @@
+"""Chooses the checks that fit this machine and this configuration, and runs them."""
+
+import asyncio
+import ipaddress
+from collections.abc import Iterator
+
+import httpx
+
+from gputide.config.schema import Config
+from gputide.doctor.agents import ask_agent
+from gputide.doctor.chassis import check_chassis
+from gputide.doctor.host import preflight
+from gputide.doctor.machine import check_folder, check_port, check_secrets, versions
+from gputide.errors import UsageError
+from gputide.fabric.agent.client import AgentClient
+from gputide.fabric.errors import HostError
+from gputide.fabric.preflight.findings import Finding
+from gputide.models.errors import ModelsError
+from gputide.models.events.store import open_store
+from gputide.serving.api.access import Keys
+from gputide.serving.errors import KeyFileError
+from gputide.site import described
+from gputide.site.claims import is_local
+from gputide.site.plan import HostPlan
+from gputide.site.record import read_record
+from gputide.site.stored_state import NEEDS_REDIS
+from gputide.site.tls import check_certificate, trusting
+from gputide.site.tokens import site_token
+from gputide.state import StateFolder
+
+THIS_MACHINE = "this machine"
+CHASSIS = "chassis"
+
+
+async def examine(state: StateFolder, config: Config, only: str | None) -> dict[str, list[Finding]]:
+    """By where each was found. With `only`, the checks of that host alone."""
+    hosts = [host for host in described.hosts_of(config) if only in (None, host.name)]
+    found = {THIS_MACHINE: [*_configuration(config), *_secrets(state, config)]}
+    if not only:
+        found[THIS_MACHINE] += _control_host(state, config)
+    if config.chassis.url and not only:
+        found[CHASSIS] = await check_chassis(config)
+    by_host = await asyncio.gather(*(_host(config, host) for host in hosts))
+    return found | {host.name: findings for host, findings in zip(hosts, by_host, strict=True)}
+
+
+def _configuration(config: Config) -> Iterator[Finding]:
+    yield Finding("versions", "ok", ", ".join(map(" ".join, versions().items())))
+    site = config.site
+    if not site.hosts:
+        detail = "site.hosts is not set, so `up` simulates the hosts, their GPUs and the chassis"
+        yield Finding("hardware", "skipped", detail)
+        return
+    gaps = [gap.rpartition("; ") for gap in described.gaps(config)]
+    yield from (Finding("config", "failed", detail, fix) for detail, _, fix in gaps)
+    if any(h.name == site.training_host and h.address == site.control_address for h in site.hosts):
+        detail = "the controller is on the training host, where a job can starve it"
+        yield Finding("config", "warning", detail, "give site.control_address of another machine")
+    elif not gaps:
+        yield Finding("config", "ok", "it describes a whole site")
+
+
+def _secrets(state: StateFolder, config: Config) -> Iterator[Finding]:
+    try:
+        Keys.load(config.api, controller="")
+        check_certificate(config.tls)
+        if config.site.hosts:
+            site_token(config.site)
+    except (UsageError, KeyFileError) as error:
+        yield Finding(
+            "secrets", "failed", str(error), "correct that file, or the key that names it"
+        )
+    files = [config.site.token_file, config.chassis.password_file, config.api.server_key_file]
+    yield check_secrets([*files, config.tls.key_file, state.admin_token, state.viewer_token])
+    addresses = [config.admin.address, *filter(None, (h.address for h in config.site.hosts))]
+    if config.tls.cert_file:
+        yield Finding("tls", "ok", "the site's listeners speak HTTPS")
+    elif not all(ipaddress.ip_address(address).is_loopback for address in addresses):
+        fix = "run deploy/make-certificates, and fill in the [tls] section"
+        yield Finding("tls", "warning", "tokens and keys cross the network unencrypted", fix)
+
+
+def _control_host(state: StateFolder, config: Config) -> Iterator[Finding]:
+    site = config.site
+    if site.control_address and not is_local(site.control_address):
+        detail = f"this machine is not the control host, {site.control_address}"
+        yield Finding("control-host", "skipped", detail)
+        return
+    yield check_folder("storage", state.root, may_be_made=True)
+    if state.shared:
+        yield check_folder("storage", state.shared)
+    if state.events.is_dir():
+        yield _store(state, config)
+    elif len(site.hosts) > 1:
+        detail = "the site has no events yet"
+        yield Finding("store", "warning", detail, "set store.url, and run `gputide import`")
+    if read_record(state):
+        yield Finding("ports", "skipped", "the site is running, and has its ports")
+        return
+    yield check_port(config.admin.address, config.admin.port, "admin.port")
+    if site.control_address:
+        yield check_port(site.control_address, site.ray_port, "site.ray_port")
+        yield check_port(site.control_address, site.ray_dashboard_port, "site.ray_dashboard_port")
+    elif not site.hosts:
+        yield check_port("127.0.0.1", config.api.port, "api.port")
+
+
+def _store(state: StateFolder, config: Config) -> Finding:
+    """The store that the folder has now: opening another would move the events there."""
+    try:
+        with open_store(state.events) as store:
+            remote, warning = store.remote, store.durability_warning()
+            store.lost_at()
+    except ModelsError as error:
+        return Finding("store", "failed", str(error), "start the store, or correct store.url")
+    if len(config.site.hosts) > 1 and not (remote or config.store.url):
+        detail, _, fix = NEEDS_REDIS.rpartition("; ")
+        return Finding("store", "failed", detail, fix)
+    if warning:
+        return Finding("store", "warning", warning, "set appendonly yes and appendfsync always")
+    return Finding("store", "ok", f"{'Redis' if remote else 'SQLite'} answers")
+
+
+async def _host(config: Config, host: HostPlan) -> list[Finding]:
+    try:
+        token, verify = site_token(config.site), trusting(config.tls.ca_file)
+        async with httpx.AsyncClient(verify=verify, trust_env=False) as http:
+            return await ask_agent(AgentClient(http, host.name, host.agent_url, token, "doctor"))
+    except (HostError, UsageError) as error:
+        if not is_local(host.ip):
+            fix = f"start `gputide agent` on {host.name}, and open agent.port to this machine"
+            return [Finding("agent", "failed", str(error), fix)]
+    return [
+        Finding("agent", "skipped", "it does not answer, so this host is checked directly"),
+        check_port(host.ip, config.agent.port, "agent.port"),
+        check_port(host.ip, config.api.port, "api.port"),
+        *(await asyncio.to_thread(preflight, config, host.name)).findings,
+    ]

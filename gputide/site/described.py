@@ -1,0 +1,85 @@
+"""A site of several hosts, as its configuration describes it."""
+
+import ipaddress
+from collections.abc import Iterator
+
+from gputide.config.schema import Config
+from gputide.controller.pool import Pool, PoolGpu
+from gputide.errors import UsageError
+from gputide.site.claims import is_local
+from gputide.site.plan import HostPlan
+from gputide.wording import count
+
+
+def gaps(config: Config) -> Iterator[str]:
+    """What keeps the site from running, each with its fix."""
+    site, names = config.site, [host.name for host in config.site.hosts]
+    if not site.hosts:
+        yield "site.hosts is not set; write a config with `gputide init`, and pass it with --config"
+        return
+    if not config.chassis.url:
+        yield "chassis.url is not set; give the chassis's management address"
+    if not site.control_address:
+        yield "site.control_address is not set; give the control host's private address"
+    if not site.shared_dir:
+        yield "site.shared_dir is not set; give a folder that every host has at the same path"
+    if site.training_host not in names:
+        yield f"site.training_host is {site.training_host or 'not set'}; give one of {', '.join(names)}"
+    if unplaced := [host.name for host in site.hosts if not host.address]:
+        yield f"site.hosts has no address for {', '.join(unplaced)}; give each its private one"
+    if not config.api.server_key_file and not all(_is_loopback(h.address) for h in site.hosts):
+        yield "api.server_key_file is not set, and a gateway off loopback needs keys; name a file"
+    if not config.api.port:
+        yield "api.port is 0, but the hosts must agree on it; choose one"
+    gpus = sum(len(host.gpus) for host in site.hosts)
+    if (floor := config.policy.min_serving_gpus) > gpus:
+        yield f"policy.min_serving_gpus is {floor}, but the site has {count(gpus, 'GPU')}; lower it"
+
+
+def require_complete(config: Config) -> None:
+    if found := list(gaps(config)):
+        raise UsageError("\n".join(found))
+
+
+def pool_of(config: Config) -> Pool:
+    gpus = (
+        PoolGpu(id=name, uuid=uuid, home=host.name)
+        for host in config.site.hosts
+        for name, uuid in host.gpus.items()
+    )
+    return Pool(gpus=tuple(gpus), training_host=str(config.site.training_host))
+
+
+def hosts_of(config: Config) -> tuple[HostPlan, ...]:
+    return tuple(
+        HostPlan(
+            name=host.name,
+            ip=host.address,
+            agent_url=f"{config.tls.scheme}://{host.address}:{config.agent.port}",
+            gateway_url=f"{config.tls.scheme}://{host.address}:{config.api.port}",
+        )
+        for host in config.site.hosts
+        if host.address
+    )
+
+
+def local_hosts(config: Config) -> tuple[str, ...]:
+    return tuple(host.name for host in hosts_of(config) if is_local(host.ip))
+
+
+def own_host(config: Config, name: str | None) -> str:
+    """The host that this machine is."""
+    hosts, local = {host.name: host.ip for host in hosts_of(config)}, local_hosts(config)
+    if name is not None and name not in hosts:
+        raise UsageError(f"there is no host {name!r}; site.hosts has {', '.join(hosts)}")
+    if name is not None and name not in local:
+        raise UsageError(f"{name} is at {hosts[name]}, an address that this machine does not have")
+    if name is None and not local:
+        raise UsageError(f"this machine has no address of site.hosts: {', '.join(hosts.values())}")
+    if name is None and len(local) > 1:
+        raise UsageError(f"this machine could be {' or '.join(local)}; say which with --host")
+    return name or local[0]
+
+
+def _is_loopback(address: str | None) -> bool:
+    return address is not None and ipaddress.ip_address(address).is_loopback

@@ -1,0 +1,107 @@
+"""Puts a host's agent together, with what its gateway and rankers need to know."""
+
+import asyncio
+import dataclasses
+import functools
+import socket
+import threading
+from contextlib import nullcontext
+
+from gputide.doctor.host import preflight
+from gputide.fabric import ray_nodes
+from gputide.fabric.agent.agent import Agent
+from gputide.fabric.agent.api import Services, create_app
+from gputide.fabric.agent.door import Door
+from gputide.fabric.agent.gateways import Gateways, Seat
+from gputide.fabric.agent.host import Host
+from gputide.fabric.agent.lease import RayLease
+from gputide.fabric.drivers.credentials import chassis_login
+from gputide.fabric.hardware.base import Hardware
+from gputide.fabric.hardware.pcie import PcieHardware
+from gputide.fabric.hardware.simulated import SimulatedHardware
+from gputide.fabric.processes.kept import KeptProcess, python_module
+from gputide.fabric.telemetry.host import HostMeter
+from gputide.serving.specs import GatewaySpec, RankerSpec, gateway_resource
+from gputide.site.http import serve
+from gputide.site.layout import agent_account
+from gputide.site.plan import SitePlan
+
+
+def run_agent(
+    plan: SitePlan, name: str, api: socket.socket, shop: socket.socket | None = None
+) -> None:
+    state, config, own = plan.state, plan.config, plan.host(name)
+    rankers = {
+        gpu.uuid: RankerSpec(
+            state.models, _paced(plan, config.sim.gpu_rps), state.logs / f"ranker-{gpu.id}.log"
+        ).environment()
+        for gpu in plan.pool.gpus
+    }
+    host = Host(name, own.ip, plan.cluster, state.logs, agent_account(config), rankers)
+    no_ray_starts = nullcontext if plan.simulated else host.no_ray_starts
+    services = Services(
+        agent=Agent(_hardware(plan, name), functools.partial(RayLease, host), no_ray_starts),
+        read_host=HostMeter().read,
+        preflight=functools.partial(preflight, config, name),
+        gateways=_gateways(plan, host, shop) if shop else None,
+    )
+    if services.gateways:
+        threading.Thread(target=services.gateways.run, daemon=True).start()
+    tls = config.tls if own.agent_url.startswith("https:") else None
+    asyncio.run(serve(create_app(services, state.site_token.read_text()), api, tls))
+
+
+def _hardware(plan: SitePlan, host: str) -> Hardware:
+    if not plan.simulated:
+        return PcieHardware()
+    chassis = plan.chassis
+    return SimulatedHardware(plan.chassis_url, host, chassis_login(chassis), chassis.ca_file)
+
+
+def _gateways(plan: SitePlan, host: Host, shop: socket.socket) -> Gateways:
+    cluster, spec = plan.cluster, _gateway_spec(plan, host.name)
+    stand_in = dataclasses.replace(spec, handover=spec.handover.with_suffix(".stand-in"))
+    env = ray_nodes.serving_environment(cluster)
+
+    def start_node() -> KeptProcess:
+        flags = ray_nodes.serving_flags(cluster, host.ip, gateway_resource(host.name))
+        node, log = f"gw-{plan.hosts.index(plan.host(host.name))}", f"gateway-node-{host.name}.log"
+        return host.start_node(node, flags, env | spec.environment(), log)
+
+    def start_stand_in() -> KeptProcess:
+        return KeptProcess(
+            python_module("gputide.serving.stand_in"),
+            log=spec.log,
+            cwd=cluster.scratch,
+            env=env | stand_in.environment() | {"OMP_NUM_THREADS": "1"},
+            account=host.account,
+        )
+
+    return Gateways(
+        Seat("the gateway's node", Door(spec.handover, shop, host.account), start_node),
+        Seat("the stand-in gateway", Door(stand_in.handover, shop, host.account), start_stand_in),
+        cluster.head_is_up,
+    )
+
+
+def _gateway_spec(plan: SitePlan, host: str) -> GatewaySpec:
+    state, config = plan.state, plan.config
+    has_tls = str(plan.host(host).gateway_url).startswith("https:")
+    return GatewaySpec(
+        host=host,
+        registry=state.models,
+        events=state.events,
+        api=config.api,
+        threshold_s=config.slo.threshold_ms / 1000,
+        paced_rps=_paced(plan, config.sim.gateway_rps),
+        handover=plan.cluster.scratch / f"{host}.sock",
+        control_token_path=state.gateway_token,
+        site_up_marker=state.site_up_marker,
+        log=state.logs / f"gateway-{host}.log",
+        cert_file=config.tls.cert_file if has_tls else None,
+        key_file=config.tls.key_file if has_tls else None,
+    )
+
+
+def _paced(plan: SitePlan, rps: float) -> float | None:
+    return rps if plan.simulated and plan.config.sim.pacing else None

@@ -1,0 +1,97 @@
+"""The `[site]`, `[admin]` and `[tls]` sections of the configuration."""
+
+import ipaddress
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator
+
+
+def _ipv4(address: str) -> str:
+    try:
+        return str(ipaddress.IPv4Address(address.strip()))
+    except ValueError:
+        raise ValueError("it should be an IPv4 address, such as 10.0.0.11") from None
+
+
+def _reachable(address: str | None) -> str | None:
+    """Empty is how `init` leaves one that it was not told."""
+    if address and (address := _ipv4(address)) in ("127.0.0.1", "0.0.0.0"):
+        raise ValueError("Ray would use another address in its place; give the host's own")
+    return address or None
+
+
+Address = Annotated[str | None, AfterValidator(_reachable)]
+
+
+class HostSettings(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+    # As the chassis knows it.
+    name: str = Field(pattern=r"^\w[\w.:-]{0,39}$")
+    address: Address = None
+    # The UUIDs of those that serve here, by their short names.
+    gpus: dict[Annotated[str, Field(pattern=r"^\w[\w-]{0,11}$")], str] = {}
+
+
+class SiteSettings(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+    hosts: tuple[HostSettings, ...] = Field(
+        (),
+        description="A table for each GPU host: name, address and gpus. Unset, all is simulated.",
+    )
+    training_host: str | None = Field(None, description="The host to which GPUs are lent.")
+    control_address: Address = Field(
+        None, description="The private address of the host that runs the controller and Ray's head."
+    )
+    shared_dir: Path | None = Field(
+        None, description="Holds events, models and jobs. Every host has it at this same path."
+    )
+    token_file: Path | None = Field(
+        None, description="The secret of the controller and agents. Unset, GPUTIDE_SITE_TOKEN is."
+    )
+    ray_port: int = Field(6390, ge=1, le=65535, description="Where Ray's head listens.")
+    ray_dashboard_port: int = Field(
+        8265, ge=1, le=65535, description="Where Ray's dashboard listens."
+    )
+
+    @field_validator("hosts")
+    @classmethod
+    def _nothing_twice(cls, hosts: tuple[HostSettings, ...]) -> tuple[HostSettings, ...]:
+        for values in (
+            [host.name for host in hosts],
+            [host.address for host in hosts if host.address],
+            [name for host in hosts for name in host.gpus],
+            [uuid for host in hosts for uuid in host.gpus.values()],
+        ):
+            if twice := [value for value, times in Counter(values).items() if times > 1]:
+                raise ValueError(f"{twice[0]} is listed twice")
+        return hosts
+
+
+class AdminSettings(BaseModel, frozen=True, extra="forbid"):
+    address: Annotated[str, AfterValidator(_ipv4)] = Field(
+        "127.0.0.1", description="Where the admin API listens. Off loopback, use TLS."
+    )
+    port: int = Field(8100, ge=0, le=65535, description="The admin API's port.")
+
+
+class TlsSettings(BaseModel, frozen=True, extra="forbid"):
+    cert_file: Path | None = Field(
+        None, description="This host's certificate. With it, the site's listeners speak HTTPS."
+    )
+    key_file: Path | None = Field(
+        None, validate_default=True, description="That certificate's private key."
+    )
+    ca_file: Path | None = Field(
+        None, description="The authority that signed every host's. By default, the system's."
+    )
+
+    @field_validator("key_file")
+    @classmethod
+    def _is_a_pair(cls, key_file: Path | None, known: ValidationInfo) -> Path | None:
+        if bool(key_file) != bool(known.data.get("cert_file")):
+            raise ValueError("set both it and tls.cert_file, or neither")
+        return key_file
+
+    @property
+    def scheme(self) -> str:
+        return "https" if self.cert_file else "http"

@@ -1,0 +1,60 @@
+"""The site's secrets. They are kept in files, and never passed as arguments."""
+
+import codecs
+import hmac
+import os
+import secrets
+from pathlib import Path
+
+from gputide.errors import UsageError
+from gputide.fabric.processes.account import Account
+from gputide.site.settings import SiteSettings
+from gputide.state import StateFolder
+
+_SHORTEST = 16
+
+
+def new_token() -> str:
+    return secrets.token_hex(32)
+
+
+def ensure_token(path: Path) -> None:
+    if not (path.exists() and path.read_bytes().strip()):
+        _write(path, new_token())
+
+
+def read_token(path: Path) -> str:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read the token in {path}: {error.strerror}") from None
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    token = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace").strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise UsageError(f"{path} must hold one token, in ASCII; `openssl rand -hex 32` makes one")
+    return token
+
+
+def site_token(site: SiteSettings) -> str:
+    given = os.getenv("GPUTIDE_SITE_TOKEN", "").strip()
+    token = read_token(site.token_file) if site.token_file else given
+    if len(token) < _SHORTEST or not (token.isascii() and token.isprintable()):
+        raise UsageError(
+            f"the site needs a token of {_SHORTEST} or more ASCII characters, the same on every "
+            "host, in site.token_file or GPUTIDE_SITE_TOKEN; `openssl rand -hex 32` makes one"
+        )
+    return token
+
+
+def write_tokens(state: StateFolder, token: str, account: Account | None) -> None:
+    """Jobs can read the gateways' and Ray's tokens, which therefore open no agent."""
+    _write(state.site_token, token)
+    for path in (state.gateway_token, state.ray_token):
+        _write(path, hmac.new(token.encode(), path.stem.encode(), "sha256").hexdigest())
+        if account:
+            account.share(path, 0o640)
+
+
+def _write(path: Path, token: str) -> None:
+    path.touch(mode=0o600)
+    path.write_text(token)

@@ -1,0 +1,20 @@
+"""The gateway without Ray, and so without rankers. The agent runs it while Serve has none."""
+
+import logging
+
+import uvloop
+
+from gputide.serving.assembly import assemble_gateway
+from gputide.serving.handover import serve_until_dismissed
+from gputide.serving.specs import GatewaySpec
+
+
+async def main(spec: GatewaySpec) -> None:
+    gateway = await assemble_gateway(spec, connect_ranker=None)
+    logging.info("standing in with model %s, on the CPU", gateway.engine.model.version)
+    await serve_until_dismissed(gateway, spec.handover)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    uvloop.run(main(GatewaySpec.from_environment()))
