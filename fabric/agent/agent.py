@@ -38,6 +38,7 @@ class Agent:
         launch: Callable[[str, LeaseRequest], Lease],
         no_ray_starts: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext,
     ) -> None:
+        """Hot-plug runs within `no_ray_starts`, as `ray start` opens every GPU of the host."""
         self.hardware = hardware
         self._launch = launch
         self._no_ray_starts = no_ray_starts
@@ -87,23 +88,24 @@ class Agent:
 
     def admit(self, gpu: str) -> None:
         """Makes a GPU that the chassis has attached fit for a lease."""
-        with self._changing, self._hot_plug(gpu not in self.hardware.visible_gpus()):
+        is_there = gpu in self.hardware.visible_gpus()
+        with self._changing, contextlib.nullcontext() if is_there else self._no_ray_starts():
             self.hardware.admit(gpu)
 
     def release(self, gpu: str) -> None:
         """Lets go of a GPU, so that the chassis may detach it."""
-        with self._changing:
+        if gpu not in self.hardware.visible_gpus():
+            # No lease can start on it, so the check before a detach need not wait for a turn.
             self._refuse_if_leased(gpu)
-            with self._hot_plug(gpu in self.hardware.visible_gpus()):
-                try:
-                    self.hardware.release(gpu)
-                except HeldError as held:
-                    self._end_bystanders(gpu, held)
-                    self.hardware.release(gpu)
-
-    def _hot_plug(self, expected: bool) -> AbstractContextManager[object]:
-        """`ray start` opens every GPU of the host."""
-        return self._no_ray_starts() if expected else contextlib.nullcontext()
+            self.hardware.release(gpu)
+            return
+        with self._changing, self._no_ray_starts():
+            self._refuse_if_leased(gpu)
+            try:
+                self.hardware.release(gpu)
+            except HeldError as held:
+                self._end_bystanders(gpu, held)
+                self.hardware.release(gpu)
 
     def _end_bystanders(self, gpu: str, held: HeldError) -> None:
         """CUDA may open GPUs that its process cannot use. The controller restarts such a lease."""

@@ -17,11 +17,12 @@ from gputide.config.starter import hosts_in, render
 from gputide.errors import UsageError
 from gputide.fabric.drivers.base import Inventory
 from gputide.site import described
+from gputide.site.settings import HostSettings
 from gputide.site.tokens import ensure_token
 from gputide.wording import count
 
 _SECRETS = {"site.token_file", "api.server_key_file"}
-_REAL_SITE = {
+_REAL_SITE: dict[str, Any] = {
     "site.shared_dir": "/srv/gputide",
     "site.token_file": "site.token",
     "api.server_key_file": "server.keys",
@@ -52,10 +53,15 @@ def init(
     if output.exists() and not force:
         raise UsageError(f"{output} exists; choose another with --output, or add --force")
     chassis = {"chassis.driver": driver, "chassis.url": url}
-    settings = {**context.settings, **{key: value for key, value in chassis.items() if value}}
+    settings: dict[str, Any] = {
+        **context.settings,
+        **{key: value for key, value in chassis.items() if value},
+    }
     settings = {"schedule.nightly": "02:00"} | {k: v for k, v in settings.items() if v is not None}
     settings.pop("site.hosts", None)
-    config, hosts, left_out = config_of(settings), [], []
+    config = config_of(settings)
+    hosts: list[HostSettings] = []
+    left_out: list[str] = []
     if config.chassis.url:
         hosts, left_out = hosts_in(asyncio.run(_inventory(config)), _addresses(host or ()))
         if not hosts:

@@ -29,6 +29,8 @@ class MoverTiming:
     quarantine_retry_s: float = 30
     # A GPU that serves well but cannot leave its host would otherwise break every loan.
     barred_s: float = 600
+    # The longest that a chassis has been seen to take over a write is 18 s.
+    settle_s: float = 30
 
 
 class Mover:
@@ -61,6 +63,8 @@ class Mover:
         self._arrived_s: float | None = None
         # Where it must be, unless someone has moved it. None while it is on its way.
         self._left_on: str | None = None
+        # A write that an earlier controller may have sent, and the chassis may yet carry out.
+        self._unsettled: Step | None = None
         self._redirected = asyncio.Event()
 
     @property
@@ -101,6 +105,8 @@ class Mover:
         serves_on = last.host if last and (last.goal, last.step) == ("serving", None) else None
         self._hosts["serving"] = self.host = placed_on or serves_on or self.gpu.home
         self._left_on = last.host if last and last.step in (None, _HELD) else None
+        if last and last.step in (Step.DETACH, Step.ATTACH):
+            self._unsettled = Step(last.step)
         if serves_on:
             self._steps.routing.add(self.gpu.uuid, serves_on)
 
@@ -147,6 +153,9 @@ class Mover:
 
     async def _move(self) -> None:
         self.step = None
+        if write := self._unsettled:
+            await self._steps.let_settle(self.gpu, write, self._timing.settle_s)
+            self._unsettled = None
         self.host = await self._steps.owner(self.gpu)
         if self._left_on and self.host not in (self._left_on, self.gpu.home):
             left_on = self._left_on

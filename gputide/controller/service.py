@@ -85,7 +85,7 @@ async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[No
         _every(_RECORD_FACTS_S, record_facts),
         *(mover.run() for mover in controller.movers),
     ]
-    tasks = [asyncio.create_task(loop) for loop in loops]
+    tasks = [asyncio.ensure_future(loop) for loop in loops]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()

@@ -111,6 +111,13 @@ class Steps:
             raise ChassisError(found.problem)
         return found.host
 
+    async def let_settle(self, gpu: PoolGpu, write: Step, within_s: float) -> None:
+        """Or a ranker could start on a GPU whose detach is still running."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(within_s):
+                while (await self.owner(gpu) is None) != (write is Step.DETACH):
+                    await asyncio.sleep(2 * self._poll_s)
+
     async def take(self, step: Step, move: Move) -> None:
         await self._actions[step](move)
 

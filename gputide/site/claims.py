@@ -25,8 +25,9 @@ def lock_state(state: StateFolder) -> Iterator[int]:
         while not _try_lock(file.fileno()):
             owner = state.lock.read_text().strip()
             if (owner and _is_alive(int(owner))) or time.monotonic() > give_up_at:
+                what = f"the {state.role}" if state.role else "a site"
                 raise GputideError(
-                    f"{'the ' + state.role if state.role else 'a site'} is already running on the state folder {state.root} (pid {owner}); "
+                    f"{what} is already running on the state folder {state.root} (pid {owner}); "
                     "stop it, or choose another folder with --state-dir"
                 )
             time.sleep(0.1)  # Its owner crashed, and its parts are on their way out.

@@ -24,7 +24,8 @@ def gaps(config: Config) -> Iterator[str]:
     if not site.shared_dir:
         yield "site.shared_dir is not set; give a folder that every host has at the same path"
     if site.training_host not in names:
-        yield f"site.training_host is {site.training_host or 'not set'}; give one of {', '.join(names)}"
+        given = site.training_host or "not set"
+        yield f"site.training_host is {given}; give one of {', '.join(names)}"
     if unplaced := [host.name for host in site.hosts if not host.address]:
         yield f"site.hosts has no address for {', '.join(unplaced)}; give each its private one"
     if not config.api.server_key_file and not all(_is_loopback(h.address) for h in site.hosts):

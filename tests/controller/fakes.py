@@ -8,6 +8,7 @@ from gputide.fabric.agent.agent import Agent
 from gputide.fabric.agent.api import Services
 from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.agent.fence import Fence
+from gputide.fabric.agent.messages import Preflight
 from gputide.fabric.errors import AgentSilentError
 from gputide.fabric.telemetry.readings import HostReading
 from gputide.serving.control import Counts, GatewayState
@@ -17,6 +18,7 @@ from tests.fabric.fake_host import ChassisHardware, FakeLease
 GPU_RPS = 40
 CPU_RPS = 20
 WARM_UP_S = 2
+NOTHING_AMISS = Preflight(findings=[], versions={})
 
 
 class FakeHost:
@@ -25,18 +27,27 @@ class FakeHost:
     def __init__(self, chassis, name, clock):
         self.name = name
         self.hardware = ChassisHardware(chassis, name)
-        self.agent = Agent(self.hardware, FakeLease)
-        self.services = Services(
-            self.agent, lambda: HostReading(cpu=0.25), None, fence=Fence(clock)
-        )
         self.down = False
+        self.release_s = 0
+        self._clock = clock
+        self.start_agent()
+
+    def start_agent(self):
+        self.agent, fence = Agent(self.hardware, FakeLease), Fence(self._clock)
+        self.services = Services(
+            self.agent, lambda: HostReading(cpu=0.25), lambda: NOTHING_AMISS, fence=fence
+        )
 
 
 class DirectClient(AgentClient):
     """Calls it without HTTP. Each call takes a moment, as steps must take time."""
 
     def __init__(self, host, controller):
-        self._host, self._agent, self._controller = host, host.agent, controller
+        self._host, self._controller = host, controller
+
+    @property
+    def _agent(self):
+        return self._host.agent
 
     async def status(self):
         return await self._ask(self._host.services.status)
@@ -51,6 +62,7 @@ class DirectClient(AgentClient):
         await self._tell(self._agent.admit, gpu)
 
     async def release(self, gpu):
+        await asyncio.sleep(self._host.release_s)
         await self._tell(self._agent.release, gpu)
 
     async def start_lease(self, name, request):

@@ -14,8 +14,8 @@ def new_world(tmp_path):
     """A quiet site whose GPUs all serve. Whatever a test does, no rule of ownership may break."""
     worlds = []
 
-    def start(*settings, gpus=2):
-        worlds.append(world := World(tmp_path, *settings, gpus=gpus))
+    def start(*settings, **options):
+        worlds.append(world := World(tmp_path, *settings, **options))
         world.start_controller()
         world.run_until(world.all_serve)
         return world

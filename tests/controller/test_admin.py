@@ -20,6 +20,18 @@ def upload(call, name="train.py"):
     return call("POST", "/api/v1/uploads", content=packed.getvalue()).json()["upload"]
 
 
+@pytest.mark.parametrize(
+    ("method", "path", "status", "code", "words"),
+    [
+        ("GET", f"{JOBS}/job-9", 404, "not_found", "there is no job 'job-9'"),
+        ("GET", f"{JOBS}/job-9/log", 404, "not_found", "there is no job 'job-9'"),
+        ("POST", f"{JOBS}/job-9/cancel", 404, "not_found", "there is no job 'job-9'"),
+        ("GET", "/api/v1/nothing", 404, "not_found", "Not Found"),
+        ("DELETE", "/api/v1/status", 405, "method_not_allowed", "Not Allowed"),
+        ("GET", "/api/v1/history?limit=0", 400, "invalid_request", "query.limit"),
+        ("GET", f"/api/v1/history?after={2**63}", 400, "invalid_request", "query.after"),
+    ],
+)
 def test_an_error_has_a_code_and_names_its_cause(call, method, path, status, code, words):
     reply = call(method, path)
     assert (reply.status_code, reply.json()["error"]["code"]) == (status, code)

@@ -83,4 +83,4 @@ def test_each_step_is_journalled_before_it_is_taken(world, monkeypatch):
 
     assert ("training", "detach") in taken
     assert journalled == taken
-    assert world.journal.settled_gpus("training").keys() == {gpu.uuid for gpu in world.pool.gpus}
+    assert [*world.journal.placements().values()] == [("training", "host-2", None)] * 2

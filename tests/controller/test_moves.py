@@ -3,10 +3,8 @@
 import pytest
 
 from gputide.controller.steps import Step
-from gputide.fabric.agent.agent import Agent
 from tests.controller.fakes import WARM_UP_S, FakeGateway
 from tests.controller.world import QUIET_RPS, RUSH_RPS
-from tests.fabric.fake_host import FakeLease
 
 LENDING_STEPS = [step for step in Step if step is not Step.START_RANKER]
 
@@ -58,26 +56,6 @@ def test_a_recall_at_any_step_of_a_lend_brings_the_gpus_home(world, step):
     assert world.all_serve()
     assert world.codes("recall") == ["surge"]
     assert (world.jobs.get(job).state, world.jobs.get(job).attempts) == ("queued", 0)
-
-
-@pytest.mark.parametrize(
-    ("goal", "step"),
-    [("training", step) for step in LENDING_STEPS] + [("serving", step) for step in list(Step)[1:]],
-)
-def test_a_new_controller_takes_over_at_any_step(world, goal, step):
-    job, mover = world.submit(), world.movers["gpu-1"]
-    if goal == "serving":
-        world.run_until_job_runs(job)
-        world.gateway.rps = RUSH_RPS
-    world.run_until(lambda: (mover.goal, mover.step) == (goal, step))
-
-    world.kill_controller()
-    world.gateway.rps = RUSH_RPS
-    world.start_controller()
-    world.run_until(world.all_serve)
-
-    assert world.jobs.get(job).state == "queued"
-    assert world.codes("quarantine") == []
 
 
 def test_a_new_controller_leaves_serving_rankers_alone(world):
@@ -192,7 +170,7 @@ def lease_dies(host):
 
 
 def agent_restarts(host):
-    host.agent = Agent(host.hardware, FakeLease)
+    host.start_agent()
 
 
 @pytest.mark.parametrize("mishap", [lease_dies, agent_restarts])

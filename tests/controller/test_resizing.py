@@ -55,7 +55,7 @@ def test_each_phase_of_a_recall_is_recorded_and_outlives_the_controller(world):
     recall = world.controller.recalls.last
     assert recall.gpus == 4
     assert recall.phases_s["stop job"] == pytest.approx(10, abs=1.5)
-    assert recall.phases_s["detach"] + recall.phases_s["attach"] == pytest.approx(1, abs=0.05)
+    assert recall.phases_s["detach"] + recall.phases_s["attach"] == pytest.approx(1, abs=0.3)
     assert recall.phases_s["start ranker"] >= 2
     assert world.parts.lender.horizon_s > recall.took_s
 

@@ -41,7 +41,7 @@ def test_the_journal_survives_a_reopen(reopen):
     assert [tuple(entry.model_dump().values()) for entry in journal.entries(10)] == [
         (1, NOON, "lend", "calm", "it is quiet", "job-1")
     ]
-    assert journal.settled_gpus("serving") == {"GPU-a": "host-1"}
+    assert journal.placements()["GPU-a"] == ("serving", "host-1", None)
     assert journal.mark("nightly") == NOON
 
 

@@ -40,10 +40,25 @@ QUIET_RPS, RUSH_RPS = 10, 85
 OPENING = datetime(2026, 11, 2, 12, tzinfo=UTC)
 
 
+class PatientWire(httpx.ASGITransport):
+    """As a chassis does, it finishes a write whose sender has died."""
+
+    def __init__(self, app):
+        super().__init__(app)
+        self.writes = set()
+
+    async def handle_async_request(self, request):
+        handling = super().handle_async_request(request)
+        if request.method == "GET":
+            return await handling
+        self.writes.add(write := asyncio.create_task(handling))
+        return await asyncio.shield(write)
+
+
 class World:
     """gpu-1 serves on host-1, and so on. The last host is also the training host."""
 
-    def __init__(self, folder, *settings, gpus=2):
+    def __init__(self, folder, *settings, gpus=2, move_s=1):
         self.loop = VirtualTimeLoop()
         self.clock = self.loop.time
         self.config = load_config(None, [*SETTINGS, *settings])
@@ -59,7 +74,7 @@ class World:
         self.gateways = [self.gateway]
         self.workspaces = EventlessWorkspaces(self.state, self.config.training, simulated=True)
         self.database = open_database(Path(":memory:"))
-        self._wire = httpx.ASGITransport(create_app(self.chassis, move_s=1))
+        self._wire = PatientWire(create_app(self.chassis, move_s))
 
     def now(self):
         return OPENING + timedelta(seconds=self.clock())
@@ -104,12 +119,13 @@ class World:
 
     def kill_controller(self):
         # Python 3.11's `wait_for` can swallow one cancellation.
-        while tasks := asyncio.all_tasks(self.loop):
+        while tasks := asyncio.all_tasks(self.loop) - self._wire.writes:
             for task in tasks:
                 task.cancel()
             self.loop.run_until_complete(asyncio.sleep(0))
 
     def close(self):
+        self._wire.writes.clear()
         self.kill_controller()
         self.loop.run_until_complete(self.loop.shutdown_asyncgens())
         self.loop.close()
@@ -170,6 +186,7 @@ class World:
         while True:
             with contextlib.suppress(ServingError):
                 await self.routing.sync()
+            await self.parts.watch.look_at_ray()
             self.controller.reconcile()
             await asyncio.sleep(0.4375)
 
@@ -178,7 +195,7 @@ class World:
         while True:
             for _ in range(2):
                 looks = map(watch.look_at_host, self.hosts)
-                await asyncio.gather(watch.claim_hosts(), watch.look_at_ray(), *looks)
+                await asyncio.gather(watch.claim_hosts(), *looks)
                 await asyncio.sleep(5)
             await watch.look_at_chassis()
 

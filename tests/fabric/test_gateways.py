@@ -11,7 +11,7 @@ from tests.fabric.processes import wait_for
 
 
 class FakeSeat:
-    """A door and its process. The gateway arrives `start_s` after the start, unless that is None."""
+    """A door and its process. The gateway arrives `start_s` after the start, or never."""
 
     def __init__(self, name, host, start_s):
         self.name, self.host, self.start_s = name, host, start_s

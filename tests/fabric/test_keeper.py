@@ -1,13 +1,17 @@
 """Nothing that gputide starts outlives it, and nothing else is touched."""
 
+import os
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import psutil
 import pytest
 
 from gputide.fabric.errors import HostError
+from gputide.fabric.processes.account import Account
 from gputide.fabric.processes.kept import KeptProcess
 from tests.fabric.processes import is_alive, wait_for
 
@@ -110,3 +114,21 @@ def test_a_missing_program_exits_with_127_and_says_so(keep):
 def test_a_missing_folder_is_a_host_error(tmp_path):
     with pytest.raises(HostError, match="cannot start sleep"):
         KeptProcess(SLEEP, log=tmp_path / "log", cwd=tmp_path / "gone")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_a_command_has_only_its_users_rights_and_cannot_kill_its_keeper(tmp_path):
+    nobody = Account.named("nobody")
+    script = 'id -un; id -G; echo "$HOME"; kill -9 $PPID || echo refused'
+    with tempfile.TemporaryDirectory() as name:
+        nobody.give(folder := Path(name))
+        kept = KeptProcess(["sh", "-c", script], log=folder / "log", cwd=folder, account=nobody)
+        wait_for(lambda: kept.exit_code == 0)
+        kept.stop()
+        user, groups, home, *rest = kept.log.read_text().splitlines()
+        assert (user, groups, home, rest[-1]) == ("nobody", str(nobody.gid), nobody.home, "refused")
+        assert kept.log.stat().st_uid == nobody.uid
+
+        (folder / "trap").symlink_to(tmp_path / "only-for-root")
+        with pytest.raises(HostError, match="Permission denied"):
+            KeptProcess(["true"], log=folder / "trap", cwd=folder, account=nobody)

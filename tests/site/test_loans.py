@@ -26,7 +26,7 @@ raise SystemExit(3)
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     flags = ["--gpus=2", "--set=policy.calm_s=5", "--set=slo.threshold_ms=2000"]
-    flags += ["--set=policy.trial_s=1", "--set=policy.job_stop_s=8"]
+    flags += ["--set=policy.trial_s=1", "--set=policy.job_stop_s=8", "--set=sim.move_s=2"]
     with RunningSite(tmp_path_factory.mktemp("site") / "state", *flags) as site:
         yield site
 
@@ -110,16 +110,30 @@ def test_a_job_that_can_never_fit_is_refused_at_once(site):
     assert "at most 2" in run.stderr
 
 
-def test_shoppers_are_served_while_a_lease_and_the_controller_die(site):
-    lease, controller = site.pid("serving_lease"), site.pid("controller")
-    with site.shoppers(rps=5):
-        os.kill(lease, signal.SIGKILL)
-        os.kill(controller, signal.SIGKILL)
+def test_shoppers_are_served_while_the_controller_dies_in_a_move_and_ray_in_a_loan(site, tmp_path):
+    before = {role: site.pid(role) for role in ("controller", "simulator", "ray_head", "gateway")}
+    site.json("gpus", "uncordon", "gpu-1")
+    with site.shoppers(rps=5) as replies:
+        site.json("gpus", "move", "gpu-1", "host-1")
+        eventually(lambda: site.status()["gpus"][0]["step"] in ("detach", "attach"), "the move")
+        os.kill(before["controller"], signal.SIGKILL)
+        os.kill(before["simulator"], signal.SIGKILL)
         eventually(lambda: site.run("status").returncode == 0, "a new controller")
-        eventually(lambda: site.pid("serving_lease") not in (lease, None), "a new lease")
         site.wait_until_all_serve()
-    assert site.pid("controller") != controller
-    assert site.recommend(user_id="synthetic-user-0001")["source"] == "gpu"
+
+        flags = ["--gpus=2", f"--working-dir={tmp_path}"]
+        job = site.json("jobs", "submit", *flags, then=["--", "sleep", "1000"])["id"]
+        eventually(lambda: site.job(job)["state"] == "running", "the job to start")
+        os.kill(before["ray_head"], signal.SIGKILL)
+        eventually(lambda: site.job(job)["state"] == "queued", "the loan to end")
+        site.json("jobs", "cancel", job)
+        site.wait_until_all_serve()
+        eventually(lambda: not site.status()["problems"], "Serve's gateway")
+        eventually(lambda: replies[-1]["source"] == "gpu", "an answer from a ranker")
+
+    assert [gpu["host"] for gpu in site.status()["gpus"]] == ["host-1", "host-2"]
+    assert not any(site.pid(role) == pid for role, pid in before.items())
+    assert "standing in" in (site.state_dir / "logs" / "gateway-host-1.log").read_text()
 
 
 def test_a_crash_of_up_leaves_no_process_behind(running):

@@ -1,0 +1,29 @@
+from gputide.cli.telemetry_text import tables
+from gputide.controller.telemetry import Telemetry
+from gputide.fabric.telemetry.readings import GpuReading, PortCounters
+
+
+def test_gpus_ports_and_hosts_are_listed_and_a_silent_host_has_no_old_readings(world, call):
+    uuid, counts = world.pool.gpus[0].uuid, [1_000, 21_000_000, 5]
+    world.hosts["host-1"].hardware.telemetry = [GpuReading(uuid, power_w=250, link_width=8)]
+
+    async def ports():
+        return [PortCounters("1", host="host-1", rx_bytes=counts.pop(0))]
+
+    def look():
+        world.run_for(10)
+        world.loop.run_until_complete(world.parts.watch.look_at_ports())
+        return Telemetry.model_validate(call("GET", "/api/v1/telemetry").json())
+
+    world.parts.around.chassis.ports = ports
+    first, second = look(), look()
+    assert first.ports[0].rx_bytes_per_s is None
+    assert second.ports[0].rx_bytes_per_s == 2_099_900
+    assert (second.gpus[0].telemetry.power_w, second.hosts[0].telemetry.cpu) == (250, 0.25)
+    assert all(words in tables(second) for words in ("250 W", "x8", "2.1 MB/s", "25%"))
+
+    world.hosts["host-1"].down = True
+    third = look()
+    assert third.ports[0].rx_bytes_per_s is None  # Its counter was reset.
+    assert (third.gpus[0].telemetry, third.hosts[0].telemetry) == (None, None)
+    assert "does not answer" in third.hosts[0].problem
