@@ -63,6 +63,7 @@ def test_a_second_controller_is_obeyed_only_once_the_first_is_silent(world):
 
 def test_a_controller_that_was_replaced_while_it_waited_writes_nothing_to_the_chassis(world):
     world.submit()
+    world.hosts["host-1"].release_s = 0.5
     world.run_until(lambda: world.movers["gpu-1"].step is Step.DETACH)
     world.hosts["host-1"].start_agent()
     world.hosts["host-1"].services.fence.admit("elsewhere:/state")

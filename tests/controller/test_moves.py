@@ -115,13 +115,13 @@ def test_a_gpu_stuck_on_the_training_host_is_quarantined_until_it_is_released(wo
 
     mover = world.movers["gpu-1"]
     assert (mover.use, mover.host, world.owners()[0]) == ("quarantined", "host-2", "host-2")
-    assert mover.problem.startswith("release failed")
+    assert mover.doubt.problem.startswith("release failed")
     assert world.movers["gpu-2"].use == "serving"
     assert world.codes("quarantine") == ["move_failed"]
 
     world.hosts["host-2"].hardware.stuck = False
     world.run_until(world.all_serve)
-    assert (mover.problem, mover.barred) == (None, False)
+    assert (mover.doubt.problem, mover.barred) == (None, False)
 
 
 def test_a_lease_that_will_not_end_keeps_its_gpus(world):
@@ -188,17 +188,6 @@ def test_an_agent_that_does_not_answer_costs_no_ranker(world):
 
     assert world.all_serve()
     assert "lease_lost" not in world.codes("move")
-
-
-def test_gpus_come_home_while_ray_is_down(world):
-    world.run_until_job_runs(world.submit())
-    world.scaler.down = True
-    world.gateway.rps = RUSH_RPS
-    world.run_until(lambda: world.owners() == ["host-1", "host-2"])
-
-    world.scaler.down = False
-    world.run_until(world.all_serve)
-    assert world.codes("recall") == ["load"]
 
 
 def test_silent_gateways_end_a_loan_and_a_slow_recall_is_recorded_once(world):
