@@ -20,7 +20,7 @@ from gputide.serving.api.openapi import openapi_document
 from gputide.serving.device import DeviceScorer
 from gputide.serving.engine import Engine
 from gputide.serving.meter import Meter
-from gputide.serving.model_watch import follow_live_model
+from gputide.serving.model_watch import follow_live_model, load_first_model
 from gputide.serving.pacing import Pacer
 from gputide.serving.scorers import Scorers
 from gputide.serving.scoring import Scorer
@@ -81,7 +81,7 @@ async def assemble_gateway(
     """Waits for the registry's first model."""
     registry = Registry(spec.registry)
     # By then the folder also knows its store.
-    while not (version := registry.servable_version()):
+    while not registry.servable_version():
         await asyncio.sleep(0.2)
     store = StoreClient(functools.partial(open_store, spec.events))
     cpu = device_scorer(spec.registry, spec.paced_rps, use_gpu=False)
@@ -91,7 +91,7 @@ async def assemble_gateway(
             host=spec.host, threshold_s=spec.threshold_s, cpu=cpu, connect_ranker=connect_ranker
         ),
     )
-    await engine.switch_to(version)
+    await load_first_model(engine, registry)
     await engine.stock.refresh()
 
     meter = Meter(engine, store, spec.threshold_s)

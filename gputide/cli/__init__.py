@@ -7,6 +7,7 @@ import typer
 
 from gputide.cli import (
     evaluating,
+    fabric,
     importing,
     installing,
     jobs,
@@ -16,6 +17,7 @@ from gputide.cli import (
     registry,
     reports,
     simulating,
+    simulator,
     sites,
     training,
 )
@@ -48,7 +50,7 @@ add_command(app, "train", training.train, remote=True)
 add_command(app, "evaluate", evaluating.evaluate)
 add_command(app, "simulate", simulating.simulate)
 add_command(app, "loadtest", load.loadtest)
-add_command(app, "simulator", sites.simulator, reports=False)
+add_command(app, "simulator", simulator.simulator, reports=False)
 
 jobs_app = typer.Typer(help="Run your own training on lent GPUs.", no_args_is_help=True)
 add_command(jobs_app, "submit", jobs.submit, remote=True)
@@ -60,6 +62,7 @@ app.add_typer(jobs_app, name="jobs")
 
 models_app = typer.Typer(help="See and choose the model that is served.", no_args_is_help=True)
 add_command(models_app, "list", registry.list_models, remote=True)
+add_command(models_app, "add", registry.add, remote=True)
 add_command(models_app, "promote", registry.promote, remote=True)
 add_command(models_app, "rollback", registry.rollback, remote=True)
 app.add_typer(models_app, name="models")
@@ -71,6 +74,12 @@ add_command(gpus_app, "move", overrides.move, remote=True)
 add_command(gpus_app, "cordon", overrides.cordon, remote=True)
 add_command(gpus_app, "uncordon", overrides.uncordon, remote=True)
 app.add_typer(gpus_app, name="gpus")
+
+fabric_app = typer.Typer(help="See and change the chassis itself.", no_args_is_help=True)
+add_command(fabric_app, "list", fabric.list_gpus, remote=True)
+add_command(fabric_app, "attach", fabric.attach, remote=True)
+add_command(fabric_app, "detach", fabric.detach, remote=True)
+app.add_typer(fabric_app, name="fabric")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,12 +1,11 @@
-"""`up`, `demo` and `simulator`: the commands that run in the foreground until stopped."""
+"""`up` and `demo`: a whole site in the foreground."""
 
-import asyncio
 import contextlib
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -106,24 +105,6 @@ def demo(
     context.report(result, summary(result))
     if not result.passed:
         raise typer.Exit(1)
-
-
-def simulator(
-    context: Context,
-    protocol: Annotated[Literal["redfish-zones"], typer.Option()] = "redfish-zones",
-    port: Port = 8200,
-    gpus: Annotated[int, typer.Option(min=0, max=MAX_GPUS, help="One host for each.")] = 8,
-) -> None:
-    """Run the simulated chassis alone. It lists violations at /sim/violations."""
-    from gputide.fabric.simulator.app import create_app
-    from gputide.fabric.simulator.chassis import SimulatedChassis
-    from gputide.site.claims import listen, url_of
-    from gputide.site.http import serve
-
-    interrupt_on_signals()
-    with contextlib.suppress(KeyboardInterrupt), listen("127.0.0.1", port) as listener:
-        context.say(f"A simulated {protocol} chassis is at {url_of(listener)}/redfish/v1")
-        asyncio.run(serve(create_app(SimulatedChassis(gpus), context.config.sim.move_s), listener))
 
 
 def _check_floor(context: Context, most: int) -> None:

@@ -94,10 +94,12 @@ class AdminClient:
 
     def promote(self, version: str, reason: str) -> ModelChange:
         asked = {"version": version, "reason": reason}
-        return ModelChange.model_validate(self._json("POST", "/models/promote", json=asked))
+        return ModelChange.model_validate(
+            self._json("POST", "/models/promote", json=asked, timeout=120)
+        )
 
     def rollback(self) -> ModelChange:
-        return ModelChange.model_validate(self._json("POST", "/models/rollback"))
+        return ModelChange.model_validate(self._json("POST", "/models/rollback", timeout=120))
 
     def order(self, order: Order) -> Override:
         return Override.model_validate(self._json("POST", "/overrides", json=order.model_dump()))

@@ -55,7 +55,7 @@ def _hardware(plan: SitePlan, host: str) -> Hardware:
     if not plan.simulated:
         return PcieHardware()
     chassis = plan.chassis
-    return SimulatedHardware(plan.chassis_url, host, chassis_login(chassis), chassis.ca_file)
+    return SimulatedHardware(chassis.url[0], host, chassis_login(chassis), chassis.ca_file)
 
 
 def _gateways(plan: SitePlan, host: Host, shop: socket.socket) -> Gateways:

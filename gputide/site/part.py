@@ -21,10 +21,10 @@ from gputide.site.restarts import FENCED_EXIT
 def simulator(plan: SitePlan, listener: socket.socket) -> None:
     from gputide.fabric.simulator.app import create_app
     from gputide.fabric.simulator.chassis import SimulatedChassis
-    from gputide.site.http import serve
+    from gputide.fabric.simulator.server import create_server
 
     chassis = SimulatedChassis(len(plan.pool.gpus), path=plan.state.run / "chassis.json")
-    asyncio.run(serve(create_app(chassis, plan.config.sim.move_s), listener))
+    asyncio.run(create_server(create_app(chassis, plan.config.sim.move_s)).serve([listener]))
 
 
 def agent(plan: SitePlan, name: str, *listeners: socket.socket) -> None:

@@ -61,7 +61,7 @@ class SitePlan(BaseModel, frozen=True):
 
     @property
     def chassis_url(self) -> str:
-        return self.chassis.url[0]
+        return " ".join(self.chassis.url)
 
     @property
     def gateway_urls(self) -> list[str]:

@@ -8,7 +8,7 @@ from gputide.errors import UsageError
 from gputide.models.errors import BadDataError, StoreUnavailableError
 from gputide.models.events.loss import loss_notice
 from gputide.models.events.store import EventStore, open_store
-from gputide.models.registry import Registry
+from gputide.models.storage.opening import open_registry
 from gputide.state import StateFolder
 from gputide.traces import read_trace
 
@@ -20,14 +20,14 @@ def check_stored_state(state: StateFolder, config: Config, say: Callable[[str], 
     if seed := config.policy.forecast_seed:
         read_trace(seed, config.schedule.timezone)
     open_database(state.journal).close()
+    registry = open_registry(state.models, config.storage, say)
     with open_store(state.events, config.store.url) as store:
         if len(config.site.hosts) > 1 and not store.remote:
             raise UsageError(NEEDS_REDIS)
         for warning in _mend_store(store, say):
             say(f"Warning: {warning}")
-        if not config.simulated and not Registry(state.models).live_version():
+        if not config.simulated and not registry.live_version():
             _require_events(store)
-    registry = Registry(state.models)
     live, servable = registry.live_version(), registry.servable_version()
     if live and not servable:
         registry.read_files(live)  # Raises, and says what is damaged.

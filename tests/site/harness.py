@@ -34,46 +34,24 @@ class Marker:
         self.env = {**os.environ, "TEST_SITE_MARKER": self._value}
 
     def processes(self):
-        found = psutil.process_iter(["environ"])
+        found = psutil.process_iter(["environ", "cmdline"])
         return [
             p for p in found if (p.info["environ"] or {}).get("TEST_SITE_MARKER") == self._value
         ]
 
 
-class RunningSite:
-    def __init__(self, state_dir, *flags):
-        self.state_dir = state_dir
-        self.marker = Marker()
-        self.process = subprocess.Popen(
-            [*GPUTIDE, "up", f"--state-dir={state_dir}", "--port=0", "--admin-port=0", *flags],
-            env=self.marker.env,
-        )
+class SiteClient:
+    """For the site that runs on `state_dir`."""
 
-    def __enter__(self):
-        try:
-            eventually(self._is_up, "the site to start")
-            token = (self.state_dir / "admin.token").read_text()
-            status = self.json("status")
-            self.url = status["gateway_urls"][0]
-            self.shop = httpx.Client(base_url=self.url, timeout=PATIENCE_S, trust_env=False)
-            self.admin = httpx.Client(
-                base_url=f"{status['admin_url']}/api/v1",
-                headers={"authorization": f"Bearer {token}"},
-                timeout=PATIENCE_S,
-                trust_env=False,
+    def connect(self, shop_url, admin_url, key="none needed", trust=False):
+        def client(url, token):
+            headers = {"authorization": f"Bearer {token}"}
+            return httpx.Client(
+                base_url=url, headers=headers, timeout=PATIENCE_S, verify=trust, trust_env=False
             )
-            eventually(lambda: self.shop.get("/readyz").is_success, "the gateway")
-        except BaseException:
-            self.stop()
-            raise
-        return self
 
-    def __exit__(self, *_):
-        self.stop()
-
-    def stop(self, how=signal.SIGTERM):
-        self.process.send_signal(how)
-        return self.process.wait(PATIENCE_S)
+        self.url, self.shop = shop_url, client(shop_url, key)
+        self.admin = client(f"{admin_url}/api/v1", (self.state_dir / "admin.token").read_text())
 
     def run(self, *arguments):
         return subprocess.run(
@@ -105,9 +83,6 @@ class RunningSite:
     def recommend(self, **body):
         return self.shop.post("/v1/recommend", json=body).raise_for_status().json()
 
-    def violations(self):
-        return httpx.get(f"{self.status()['chassis_url']}/sim/violations", trust_env=False).json()
-
     def wait_until_all_serve(self):
         def all_serve():
             status = self.status()
@@ -137,6 +112,39 @@ class RunningSite:
             thread.join()
         assert replies
         assert [reply for reply in replies if isinstance(reply, Exception)] == []
+
+
+class RunningSite(SiteClient):
+    """A simulated site, run by `up`."""
+
+    def __init__(self, state_dir, *flags):
+        self.state_dir = state_dir
+        self.marker = Marker()
+        self.process = subprocess.Popen(
+            [*GPUTIDE, "up", f"--state-dir={state_dir}", "--port=0", "--admin-port=0", *flags],
+            env=self.marker.env,
+        )
+
+    def __enter__(self):
+        try:
+            eventually(self._is_up, "the site to start")
+            status = self.json("status")
+            self.connect(status["gateway_urls"][0], status["admin_url"])
+            eventually(lambda: self.shop.get("/readyz").is_success, "the gateway")
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(PATIENCE_S)
+
+    def violations(self):
+        return httpx.get(f"{self.status()['chassis_url']}/sim/violations", trust_env=False).json()
 
     def _is_up(self):
         assert self.process.poll() is None, "the site exited"
