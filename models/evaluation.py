@@ -7,10 +7,10 @@ from datetime import datetime
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gputide.models.answers import recommend
 from gputide.models.baselines import RULES, Baselines
+from gputide.models.custom.code import ModelCode
 from gputide.models.metrics import K, Scores, ndcg_at_k
 from gputide.models.recommender import Recommender
 from gputide.models.registry import Registry
@@ -18,6 +18,7 @@ from gputide.models.settings import TrainingSettings
 from gputide.models.splits import Case, Split, SplitKind, split_events
 from gputide.models.training.event_log import read_events
 from gputide.models.training.run import train_model
+from gputide.models.training.sharding import write_dataset
 
 __all__ = ["Case", "Evaluation", "Scores", "Split", "evaluate_split", "split_events"]
 
@@ -44,10 +45,11 @@ def evaluate_split(
     split: SplitKind,
     cutoff: datetime | None = None,
     exclude_seen: bool = False,
+    code: ModelCode | None = None,
     device: str = "cpu",
 ) -> Evaluation:
     parts = split_events(read_events(events_file), split, cutoff)
-    recommender = _train(parts.training, settings, device)
+    recommender = _train(parts.training, settings, code, device)
     lists = recommend(recommender, [case.history for case in parts.cases], exclude_seen)
     scores = _score(lists, parts.cases)
     baselines = Baselines(parts.training)
@@ -65,13 +67,15 @@ def evaluate_split(
     )
 
 
-def _train(events: pa.Table, settings: TrainingSettings, device: str) -> Recommender:
-    """An ordinary run, with a registry of its own."""
+def _train(
+    events: pa.Table, settings: TrainingSettings, code: ModelCode | None, device: str
+) -> Recommender:
+    """An ordinary run, with a registry of its own: the live model has seen the held-out events."""
     with tempfile.TemporaryDirectory(prefix="gputide-evaluate-") as scratch:
         folder = Path(scratch)
-        pq.write_table(events, folder / "events.parquet")
+        write_dataset(events.to_batches(), folder)
         registry = Registry(folder / "models")
-        outcome = train_model(folder, folder / "run", registry, settings, device=device)
+        outcome = train_model(folder, folder / "run", registry, settings, code=code, device=device)
         assert outcome is not None
         return Recommender.load(registry, outcome.version, device)
 

@@ -25,6 +25,15 @@ class TrainingSettings(BaseModel):
         lt=2**32,
         description="Fixes the first weights, the batches and the dropout.",
     )
+    warm_start: bool = Field(
+        default=True, description="Start from the live model's weights, where that is sound."
+    )
+    mixed_precision: bool = Field(
+        default=True, description="Compute in bfloat16 on GPUs that have it."
+    )
+    checkpoint_every_s: float = Field(
+        default=15, ge=0, le=86_400, description="Time between checkpoints: what a kill can cost."
+    )
 
 
 class ModelSettings(BaseModel, frozen=True, extra="forbid", populate_by_name=True):

@@ -10,7 +10,8 @@ from pydantic import TypeAdapter
 from torch import nn
 
 from gputide.models.encoder import Vocabulary
-from gputide.models.network.counts import ITEM_COUNTS, RELATIONS, ShopCounts
+from gputide.models.network.counts import RELATIONS, ShopCounts
+from gputide.models.network.half_lives import ITEM_COUNTS
 from gputide.models.network.mixer import Mixer
 from gputide.models.network.next_order import NetworkShape, NextOrderNetwork
 

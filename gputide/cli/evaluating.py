@@ -38,9 +38,12 @@ def evaluate(
             "`gputide import`"
         )
 
+    from gputide.models.custom.finding import find_code
     from gputide.models.evaluation import Scores, evaluate_split
     from gputide.models.recommender import best_device
 
+    model_class = context.config.model.class_
+    code = find_code(model_class) if model_class else None
     with (
         tempfile.TemporaryDirectory(prefix="evaluation-", dir=context.state.root) as scratch,
         contextlib.redirect_stdout(sys.stderr),
@@ -52,6 +55,7 @@ def evaluate(
             split=split,
             cutoff=moment,
             exclude_seen=exclude_seen,
+            code=code,
             device=best_device(),
         )
     what = f"first order from {result.cutoff.isoformat()} on" if result.cutoff else "last order"

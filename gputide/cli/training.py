@@ -46,7 +46,9 @@ def _train_here(context: Context) -> dict[str, Any]:
 
     context.open_store().close()
     with contextlib.redirect_stdout(sys.stderr if context.json else sys.stdout):
-        return dataclasses.asdict(train_locally(context.state, context.config.training))
+        config = context.config
+        outcome = train_locally(context.state, config.training, config.model.class_)
+    return dataclasses.asdict(outcome)
 
 
 def _report_outcome(context: Context, outcome: dict[str, Any]) -> None:

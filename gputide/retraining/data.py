@@ -10,10 +10,12 @@ _EVENTS_FOR_A_FIRST_MODEL = 100
 
 
 def export_events(state: StateFolder, folder: Path, *, for_model: bool) -> bool:
-    """Returns whether they are the synthetic shop's."""
+    """Returns whether they are the synthetic shop's. For a model, a large log is also sharded."""
     # Imported here so that commands which only list jobs do not load DuckDB.
     from gputide.models.events.snapshot import write_snapshot
+    from gputide.models.training.sharding import write_shards
 
+    least, write_first = (_EVENTS_FOR_A_FIRST_MODEL, write_shards) if for_model else (1, None)
     with open_store(state.events) as store:
-        least = _EVENTS_FOR_A_FIRST_MODEL if for_model else 1
-        return write_snapshot(store, folder, min_own_events=least).synthetic
+        snapshot = write_snapshot(store, folder, min_own_events=least, write_first=write_first)
+    return snapshot.synthetic

@@ -1,19 +1,24 @@
-"""The stored events as one file for training."""
+"""The stored events as one file for training, written in bounded memory."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gputide.models.events.base import EventStore
+from gputide.models.events.batches import batches
 from gputide.models.events.event import SYNTHETIC_ITEM, Event
 from gputide.models.events.imports import committed_imports, imported_files
-from gputide.models.events.parquet import read_events, write_events
+from gputide.models.events.parquet import _batches as read_batches
 from gputide.models.events.schema import EVENT_SCHEMA
 from gputide.models.events.shopper import shoppers_of
-from gputide.models.events.snapshot_list import remember_snapshot
+from gputide.models.events.snapshot_list import EVENTS_FILE, remember_snapshot
+from gputide.models.events.snapshot_table import EventTable, event_table
+
+_LIVE_BATCH_ROWS = 20_000
+_IS_SYNTHETIC = f"regexp_full_match(item_id, '{SYNTHETIC_ITEM.pattern}')"
 
 
 @dataclass(frozen=True)
@@ -22,44 +27,52 @@ class Snapshot:
     synthetic: bool
 
 
-def write_snapshot(store: EventStore, directory: Path, *, min_own_events: int = 1) -> Snapshot:
+def write_snapshot(
+    store: EventStore,
+    directory: Path,
+    *,
+    min_own_events: int = 1,
+    write_first: Callable[[EventTable, Path], None] | None = None,
+) -> Snapshot:
     """Writes `directory`/events.parquet, sorted by time: the shop's events or the synthetic ones.
 
     The two never mix. The shop's own take over with its first import, or once it has sent
     `min_own_events` live, so that a newcomer's trial click needn't end the synthetic shop.
+    That file marks the folder as complete, so `write_first` is for whatever else it is to hold.
     """
-    path = directory / "events.parquet"
     with committed_imports(store) as files:
-        events, synthetic = _one_shop(read_events(files), _live_events(store), min_own_events)
-        remember_snapshot(store.directory, path)
-        write_events(events.sort_by("timestamp"), path)
-    return Snapshot(events=events.num_rows, synthetic=synthetic)
+        remember_snapshot(store.directory, directory / EVENTS_FILE)
+        directory.mkdir(parents=True, exist_ok=True)
+        with event_table(directory) as table:
+            imported = table.add(chain.from_iterable(map(read_batches, files)))
+            if table.add(_live_events(store)) and imported:
+                _drop_imported_purchases(table, imported)
+            snapshot = _keep_one_shop(table, imported, min_own_events)
+            if write_first:
+                write_first(table, directory)
+            table.write(directory / EVENTS_FILE)
+    return snapshot
 
 
 def has_imported_events(store: EventStore) -> bool:
     return bool(imported_files(store.directory)) or store.import_count() > 0
 
 
-def _one_shop(imported: pa.Table, live: pa.Table, min_own_events: int) -> tuple[pa.Table, bool]:
-    """The events to train on, and whether they are the synthetic shop's."""
-    events = pa.concat_tables([imported, _without_imported_purchases(live, imported)])
-    is_synthetic = _is_synthetic(events["item_id"])
-
-    own_imported = imported.num_rows - _count(is_synthetic[: imported.num_rows])
-    own = events.num_rows - _count(is_synthetic)
+def _keep_one_shop(table: EventTable, imported: int, min_own_events: int) -> Snapshot:
+    events, own, own_imported = table.numbers(
+        f"SELECT count(), count() FILTER (own), count() FILTER (own AND place < {imported}) "
+        f"FROM (SELECT rowid AS place, NOT {_IS_SYNTHETIC} AS own FROM events)"
+    )
     shop_has_started = own_imported > 0 or own >= min_own_events
-    synthetic = not shop_has_started and own < events.num_rows
-    if 0 < own < events.num_rows:
-        events = events.filter(pc.equal(is_synthetic, synthetic))
-    return events, synthetic
+    synthetic = not shop_has_started and own < events
+    if 0 < own < events:
+        table.execute(f"DELETE FROM events WHERE {_IS_SYNTHETIC} != {synthetic}")
+    return Snapshot(events - own if synthetic else own, synthetic)
 
 
-def _live_events(store: EventStore) -> pa.Table:
-    batches = [
-        pa.record_batch(list(zip(*map(_row, events), strict=True)), schema=EVENT_SCHEMA)
-        for events in store.live_batches()
-    ]
-    return pa.Table.from_batches(batches, EVENT_SCHEMA)
+def _live_events(store: EventStore) -> Iterator[pa.RecordBatch]:
+    for events in batches(chain.from_iterable(store.live_batches()), _LIVE_BATCH_ROWS):
+        yield pa.record_batch(list(zip(*map(_row, events), strict=True)), schema=EVENT_SCHEMA)
 
 
 def _row(event: Event) -> tuple[str, str, int, str, str | None]:
@@ -67,24 +80,10 @@ def _row(event: Event) -> tuple[str, str, int, str, str | None]:
     return shopper_id, event.item_id, event.time_us, event.type, event.order_id
 
 
-def _without_imported_purchases(live: pa.Table, imported: pa.Table) -> pa.Table:
+def _drop_imported_purchases(table: EventTable, imported: int) -> None:
     """A shop's export repeats the purchases that it sent live, though seldom at the same time."""
-    live_orders = pc.unique(live["order_id"]).drop_null()
-    if len(live_orders) == 0:
-        return live
-    repeats = imported.filter(pc.is_in(imported["order_id"], live_orders))
-    repeats = repeats.filter(pc.equal(repeats["type"], "purchase"))
-    positions = pa.array(np.arange(live.num_rows))
-    kept = live.append_column("position", positions).join(
-        repeats, keys=["user_id", "item_id", "type", "order_id"], join_type="left anti"
+    purchases = "SELECT rowid AS place, * FROM events WHERE type = 'purchase' AND rowid"
+    table.execute(
+        f"DELETE FROM events WHERE rowid IN (SELECT place FROM ({purchases} >= {imported}) "
+        f"SEMI JOIN ({purchases} < {imported}) USING (user_id, item_id, order_id))"
     )
-    return live.take(kept["position"].sort())
-
-
-def _is_synthetic(item_ids: pa.ChunkedArray) -> pa.ChunkedArray:
-    synthetic = [item for item in pc.unique(item_ids).to_pylist() if SYNTHETIC_ITEM.fullmatch(item)]
-    return pc.is_in(item_ids, pa.array(synthetic, pa.string()))
-
-
-def _count(mask: pa.ChunkedArray) -> int:
-    return int(pc.sum(mask, min_count=0).as_py())

@@ -1,10 +1,16 @@
 """Where snapshots were written, so that an erasure reaches them. It needs the archive's lock."""
 
+import shutil
 from pathlib import Path
 
 import msgspec
 
 from gputide.models.events.files import read_if_present, remove_partial_files, replacing
+
+EVENTS_FILE = "events.parquet"
+# Readers of a whole folder of Parquet pass over names that start with "_" or ".".
+SHARDS_FOLDER = "_shards"
+SPILL_FOLDER = ".spill"
 
 _FILE = "snapshots.json"
 
@@ -19,14 +25,27 @@ def remember_snapshot(directory: Path, snapshot: Path) -> None:
     state = directory.parent
     paths = {
         str(path.relative_to(state) if path.is_relative_to(state) else path)
-        for path in [*existing_snapshots(directory), snapshot.resolve()]
+        for path in [*filter(_files_of, _remembered(directory)), snapshot.resolve()]
     }
     with replacing(directory / _FILE) as file:
         file.write(msgspec.json.encode(_Record(str(directory), sorted(paths))))
 
 
 def existing_snapshots(directory: Path) -> list[Path]:
+    """Their files of events, shards included."""
+    return [file for snapshot in _remembered(directory) for file in _files_of(snapshot)]
+
+
+def _files_of(snapshot: Path) -> list[Path]:
     """It also clears away the half-written ones, which hold events too."""
+    shards = snapshot.with_name(SHARDS_FOLDER)
+    shutil.rmtree(snapshot.with_name(SPILL_FOLDER), ignore_errors=True)
+    remove_partial_files(snapshot.parent)
+    remove_partial_files(shards)
+    return [path for path in (snapshot, *shards.glob("*-[0-9]*.parquet")) if path.exists()]
+
+
+def _remembered(directory: Path) -> list[Path]:
     directory = directory.resolve()
     text = read_if_present(directory / _FILE)
     if text is None:
@@ -36,7 +55,4 @@ def existing_snapshots(directory: Path) -> list[Path]:
     original = Path(record.written_in, _FILE)
     if original.exists() and not original.samefile(directory / _FILE):
         names = [name for name in names if not name.is_absolute()]  # the rest are the original's
-    paths = [directory.parent / name for name in names]
-    for path in paths:
-        remove_partial_files(path.parent)
-    return [path for path in paths if path.exists()]
+    return [directory.parent / name for name in names]

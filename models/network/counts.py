@@ -1,15 +1,12 @@
 """What is counted from all shoppers' events, rather than learnt."""
 
-import math
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-POPULAR_HALF_LIFE_DAYS = 7
-HALF_LIVES_DAYS = (POPULAR_HALF_LIFE_DAYS, 30, math.inf)
-# Beside those: a count that fades by later events rather than days, and a count of repeats.
-ITEM_COUNTS = len(HALF_LIVES_DAYS) + 2
+from gputide.models.network.half_lives import HALF_LIVES_DAYS, POPULAR_HALF_LIFE_DAYS
+
 RELATIONS = ("after", "before", "together", "same shopper")
 
 
@@ -25,7 +22,12 @@ class ShopCounts(NamedTuple):
 
     @property
     def recent(self) -> Tensor:
-        return self.items[:, HALF_LIVES_DAYS.index(POPULAR_HALF_LIFE_DAYS)]
+        return recent_counts(self.items)
 
     def to(self, device: torch.device) -> Self:
         return type(self)(*(tensor.to(device) for tensor in self))
+
+
+def recent_counts(item_counts: Tensor) -> Tensor:
+    """Those that order the popular list."""
+    return item_counts[:, HALF_LIVES_DAYS.index(POPULAR_HALF_LIFE_DAYS)]

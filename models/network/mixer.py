@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from gputide.models.network.counts import ITEM_COUNTS
 from gputide.models.network.evidence import FEATURES, OWN_FEATURES, SHOPPER_FEATURES
+from gputide.models.network.half_lives import ITEM_COUNTS
 
 _HIDDEN = 32
 

@@ -1,84 +1,71 @@
-"""A run's weights, optimiser state and step, in one safetensors file."""
+"""A checkpoint as the bytes of one safetensors file."""
 
 import hashlib
 import json
-from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
-from torch import Tensor, nn
+from safetensors import SafetensorError
+from torch import Tensor
 
 from gputide.models.errors import ModelsError
-from gputide.models.records import NewerFormatError, write_atomically
-from gputide.models.settings import TrainingSettings
+from gputide.models.records import NewerFormatError
 
-FORMAT = 1
+FORMAT = 2
+_HEADER_SIZE_BYTES = 8
 
 
-class UnusableCheckpointError(ModelsError):
-    """The run cannot go on from this checkpoint, but can start again."""
+class DamagedCheckpointError(ModelsError):
+    """The run cannot go on from this checkpoint, but can from an earlier one."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    path: Path
-    networks: nn.Module
-    optimiser: torch.optim.Optimizer
-    settings: TrainingSettings
+    """`settings` are what must not change during a run; `parent` is the model it started from.
 
-    def save(self, step: int) -> None:
-        tensors = {f"networks/{name}": value for name, value in self.networks.state_dict().items()}
-        for parameter, state in self.optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser/{parameter}/{name}": value for name, value in state.items()}
-        tensors["step"] = torch.tensor(step)
-        metadata = {
-            "format": str(FORMAT),
-            "settings": self.settings.model_dump_json(),
-            "sha256": _checksum(tensors),
+    The seed and the step fix all that is random, and the place in the data: see `Schedule`.
+    """
+
+    step: int
+    tensors: dict[str, Tensor]
+    settings: dict[str, Any]
+    parent: str | None = None
+
+    def to_bytes(self) -> bytes:
+        run = json.dumps({"settings": self.settings, "parent": self.parent})
+        # Copies, as safetensors refuses tied weights.
+        tensors = {
+            name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for name, tensor in (self.tensors | {"step": torch.tensor(self.step)}).items()
         }
-        write_atomically(self.path, safetensors.torch.save(tensors, metadata))
-
-    def restore(self) -> int:
-        """Loads the networks and the optimiser, and returns how many steps they have taken."""
-        if not self.path.exists():
-            return 0
-        tensors = self._read()
-        weights = {}
-        states: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key, value in tensors.items():
-            match key.split("/"):
-                case ["networks", name]:
-                    weights[name] = value
-                case ["optimiser", parameter, name]:
-                    states[int(parameter)][name] = value
-        self.networks.load_state_dict(weights)
-        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": states})
-        return int(tensors["step"])
-
-    def _read(self) -> dict[str, Tensor]:
-        try:
-            with safe_open(self.path, framework="pt") as file:
-                metadata = file.metadata()
-            if (found := int(metadata["format"])) > FORMAT:
-                raise NewerFormatError(self.path, found, FORMAT)
-            tensors = safetensors.torch.load(self.path.read_bytes())
-            intact = metadata["sha256"] == _checksum(tensors)
-            settings = json.loads(metadata["settings"])
-        except (SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise UnusableCheckpointError(f"{self.path} is damaged ({error})") from error
-        if not intact:
-            raise UnusableCheckpointError(f"{self.path} is damaged (wrong checksum)")
-        if settings != self.settings.model_dump():
-            raise UnusableCheckpointError(f"{self.path} was made with other training settings")
-        return tensors
+        metadata = {"format": str(FORMAT), "run": run, "sha256": _checksum(tensors, run)}
+        return safetensors.torch.save(tensors, metadata)
 
 
-def _checksum(tensors: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(tensors):
-        digest.update(name.encode())
-        digest.update(tensors[name].cpu().numpy().tobytes())
+def parse_checkpoint(content: bytes, place: str) -> Checkpoint:
+    try:
+        header_size = int.from_bytes(content[:_HEADER_SIZE_BYTES], "little")
+        header = json.loads(content[_HEADER_SIZE_BYTES : _HEADER_SIZE_BYTES + header_size])
+        metadata = header["__metadata__"]
+        if (found := int(metadata["format"])) > FORMAT:
+            raise NewerFormatError(place, found, FORMAT)
+        tensors = safetensors.torch.load(content)
+        run = "" if found == 1 else metadata["run"]
+        if metadata["sha256"] != _checksum(tensors, run):
+            raise DamagedCheckpointError(f"{place} is damaged (wrong checksum)")
+        fields = {"settings": json.loads(metadata["settings"])} if found == 1 else json.loads(run)
+        return Checkpoint(int(tensors.pop("step")), tensors, **fields)
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise DamagedCheckpointError(f"{place} is damaged (cut short, or no checkpoint)") from error
+
+
+def _checksum(tensors: Mapping[str, Tensor], run: str) -> str:
+    """Format 1 has no `run`, and its checksum covers neither types nor shapes."""
+    digest = hashlib.sha256(run.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update((f"{name} {tensor.dtype} {list(tensor.shape)}" if run else name).encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()

@@ -5,7 +5,7 @@ from gputide.models.model_info import ModelInfo
 from gputide.models.recommender import Recommender
 from gputide.models.records import NewerFormatError
 from gputide.models.registry import Registry
-from gputide.models.training.exam import TRANSCRIPT, TRANSCRIPT_FILE, Exam, Transcript
+from gputide.models.training.exam import Exam, read_transcript
 from gputide.models.training.promotion import Comparison, Verdict, decide_promotion
 
 
@@ -41,17 +41,10 @@ def _meet_rival(
         live = registry.live_version()
         if version := registry.servable_version():
             rival = Recommender.load(registry, version, device)
-            transcript = _transcript(registry, rival)
+            transcript = read_transcript(registry.read_files(version), rival.newest_event_us)
             return live, registry.info(version), exam.compare(rival, transcript)
     except NewerFormatError:
         raise
     except ModelsError:
         pass
     return live, None, Comparison()
-
-
-def _transcript(registry: Registry, rival: Recommender) -> Transcript:
-    """A model that was added by other means has none, and may have learnt all up to its end."""
-    if content := registry.read_files(rival.version).get(TRANSCRIPT_FILE):
-        return TRANSCRIPT.validate_json(content)
-    return Transcript({}, [rival.newest_event_us])

@@ -1,5 +1,6 @@
 """Events as arrays of numbers, grouped into each shopper's orders."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +16,26 @@ from gputide.models.errors import BadDataError
 from gputide.models.events.event import SYNTHETIC_ITEM
 from gputide.models.events.schema import EVENT_SCHEMA
 from gputide.models.history import KINDS, MAX_EVENTS
+from gputide.models.shop_days import ShopDays
 
 Ints = NDArray[np.int64]
 
 
 # Fewer events of a type than this teach nothing about it.
 _MIN_EVENTS_OF_A_KIND = 200
+
+
+@dataclass(frozen=True)
+class Past:
+    """Stands for the rest of the shop's events, beside a log of its most recent shoppers.
+
+    `counts` is (ITEM_COUNTS, items): the popularity at `until_us`. `dates` are the days so far.
+    """
+
+    until_us: int
+    events: int
+    dates: Ints
+    counts: NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,7 @@ class EventLog:
     items: Ints
     times_us: Ints
     kinds: Ints
+    past: Past | None = None
 
     def __len__(self) -> int:
         return len(self.items)
@@ -47,8 +63,15 @@ class EventLog:
         return all(map(SYNTHETIC_ITEM.fullmatch, self.item_ids))
 
     @cached_property
+    def shop_days(self) -> ShopDays:
+        own = ShopDays.of(self.times_us)
+        return ShopDays(np.union1d(self.past.dates, own.dates)) if self.past else own
+
+    @cached_property
     def order_bounds(self) -> Ints:
         """Order n is the events from bound n up to bound n + 1."""
+        if not len(self):
+            return np.zeros(1, np.int64)
         changes = (np.diff(self.shoppers) != 0) | (np.diff(self.times_us) != 0)
         return np.concatenate(([0], np.flatnonzero(changes) + 1, [len(self)]))
 
@@ -70,6 +93,14 @@ class EventLog:
         """The orders that can be predicted, as they are not their shopper's first."""
         return np.flatnonzero(np.diff(self.order_shoppers) == 0) + 1
 
+    @property
+    def repeats(self) -> NDArray[np.bool_]:
+        """Whether each event's shopper had chosen its item before."""
+        repeats = np.ones(len(self), np.bool_)
+        pairs = self.shoppers * len(self.item_ids) + self.items
+        repeats[np.unique(pairs, return_index=True)[1]] = False
+        return repeats
+
     def lines_of(self, order: int) -> slice:
         return slice(self.order_bounds[order], self.order_bounds[order + 1])
 
@@ -81,6 +112,19 @@ class EventLog:
     def without(self, orders: Ints) -> Self:
         """Fewer events, with the same vocabulary."""
         return self.take(np.flatnonzero(~np.isin(self.orders, orders)))
+
+    def cutoffs(self, orders: Ints) -> dict[str, int]:
+        """For each of their shoppers, the time of the first of these orders."""
+        newest_first = np.sort(orders)[::-1]
+        shopper_ids = self.shopper_ids.take(self.order_shoppers[newest_first]).to_pylist()
+        return dict(zip(shopper_ids, self.order_times_us[newest_first].tolist(), strict=True))
+
+    def before(self, cutoffs: Mapping[str, int]) -> Self:
+        """Without those shoppers' events from their cutoffs on."""
+        places = pc.index_in(self.shopper_ids, pa.array(list(cutoffs), pa.string()))
+        ends_us = np.array([*cutoffs.values(), np.iinfo(np.int64).max])
+        kept = self.times_us < ends_us[places.fill_null(-1).to_numpy()][self.shoppers]
+        return self if kept.all() else self.take(np.flatnonzero(kept))
 
     def take(self, rows: Ints) -> Self:
         return replace(
@@ -105,26 +149,25 @@ def read_events(path: Path) -> pa.Table:
 
 
 def read_event_log(path: Path) -> EventLog:
-    """The same events give the same log, whatever their sequence in the file."""
     table = read_events(path)
+    counts = np.bincount(kinds_of(table["type"]), minlength=len(KINDS))
+    item_ids = pc.unique(table["item_id"]).sort().to_pylist()
+    return event_log_of(table, item_ids, count_types_as(counts))
+
+
+def event_log_of(table: pa.Table, item_ids: list[str], kind_of_type: dict[str, int]) -> EventLog:
+    """The same events give the same log, whatever their sequence in the table."""
     shoppers, shopper_ids = _encode_sorted(table["user_id"])
-    items, item_ids = _encode_sorted(table["item_id"])
+    items = places_in(table["item_id"], item_ids)
     orders, _ = encode_column(table["order_id"])
     times_us = order_times(table["timestamp"].cast(pa.int64()).to_numpy(), shoppers, orders)
-    kind_of_type, kinds = _kinds(table["type"])
+    kinds = np.array([kind_of_type[name] for name in KINDS])[kinds_of(table["type"])]
 
     rows = np.lexsort((-kinds, items, times_us, shoppers))
     lines = np.stack([shoppers[rows], times_us[rows], items[rows]])
     rows = rows[np.append(True, np.diff(lines).any(axis=0))]
     log = EventLog(
-        len(table),
-        item_ids.to_pylist(),
-        kind_of_type,
-        shopper_ids,
-        shoppers,
-        items,
-        times_us,
-        kinds,
+        len(table), item_ids, kind_of_type, shopper_ids, shoppers, items, times_us, kinds
     )
     return log.take(rows)
 
@@ -141,12 +184,22 @@ def _encode_sorted(column: pa.ChunkedArray) -> tuple[Ints, pa.Array]:
     return np.argsort(ascending.to_numpy())[codes], texts.take(ascending)
 
 
-def _kinds(types: pa.ChunkedArray) -> tuple[dict[str, int], Ints]:
+def places_in(column: pa.ChunkedArray, texts: list[str]) -> Ints:
+    """Each value's place among the texts, or 0."""
+    codes, found = encode_column(column)
+    places = pc.index_in(found, pa.array(texts, pa.string())).fill_null(0)
+    by_code: Ints = places.to_numpy().astype(np.int64)
+    return by_code[codes]
+
+
+def kinds_of(types: pa.ChunkedArray) -> Ints:
+    return places_in(types, list(KINDS))
+
+
+def count_types_as(counts: Ints) -> dict[str, int]:
     """A rare type counts as the commonest: to a log of purchases, a click is like a purchase."""
-    kinds = pc.index_in(types, pa.array(KINDS)).fill_null(0).to_numpy()
-    counts = np.bincount(kinds, minlength=len(KINDS))
     counted_as = np.where(counts >= _MIN_EVENTS_OF_A_KIND, range(len(KINDS)), counts.argmax())
-    return dict(zip(KINDS, counted_as.tolist(), strict=True)), counted_as[kinds]
+    return dict(zip(KINDS, counted_as.tolist(), strict=True))
 
 
 def order_times(times_us: Ints, shoppers: Ints, orders: Ints) -> Ints:

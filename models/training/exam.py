@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,19 +45,29 @@ class Transcript:
     ndcgs: dict[str, float]
     newest_times_us: list[int]
 
-    def is_news(self, order: HeldOutOrder) -> bool:
+    def is_news(self, time_us: int) -> bool:
         """Not simply "after the newest": one event dated years ahead would then hide all others."""
-        return order.time_us > self.newest_times_us[0] and order.time_us not in self.newest_times_us
+        return time_us > self.newest_times_us[0] and time_us not in self.newest_times_us
+
+    def never_learnt(self, order: HeldOutOrder) -> bool:
+        return self.is_news(order.time_us) or order.key in self.ndcgs
 
 
 TRANSCRIPT = TypeAdapter(Transcript)
+
+
+def read_transcript(files: Mapping[str, bytes], newest_event_us: int) -> Transcript:
+    """A model that was added by other means has none, and may have learnt all up to its end."""
+    if content := files.get(TRANSCRIPT_FILE):
+        return TRANSCRIPT.validate_json(content)
+    return Transcript({}, [newest_event_us])
 
 
 class Exam:
     """A candidate's results. It must have neither learnt nor counted the `orders`."""
 
     def __init__(self, candidate: Recommender, log: EventLog, orders: Ints) -> None:
-        self._orders = [_held_out(log, order) for order in orders.tolist()]
+        self._orders = [held_out_order(log, order) for order in orders.tolist()]
         self._ndcgs = _ndcgs(candidate, self._orders)
         popular = [candidate.item_ids[item] for item, _ in candidate.popular[:K]]
         self._popular_ndcgs = [ndcg_at_k(popular, order.truth) for order in self._orders]
@@ -74,7 +84,7 @@ class Exam:
 
     def compare(self, rival: Recommender, transcript: Transcript) -> Comparison:
         """On the orders that came after the rival; if they are few, also on those it held out."""
-        news = {n: order for n, order in enumerate(self._orders) if transcript.is_news(order)}
+        news = {n: each for n, each in enumerate(self._orders) if transcript.is_news(each.time_us)}
         rivals = dict(zip(news, _ndcgs(rival, list(news.values())), strict=True))
         if len(rivals) < MIN_SHOPPERS:
             for n, order in enumerate(self._orders):
@@ -87,7 +97,7 @@ class Exam:
         )
 
 
-def _held_out(log: EventLog, order: int) -> HeldOutOrder:
+def held_out_order(log: EventLog, order: int) -> HeldOutOrder:
     rows = log.events_before(order)
     events = np.stack([log.items[rows], log.times_us[rows], log.kinds[rows]], axis=1).tolist()
     history = [Seen(log.item_ids[item], time_us, KINDS[kind]) for item, time_us, kind in events]

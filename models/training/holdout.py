@@ -44,6 +44,8 @@ def practice_orders(log: EventLog, seed: int) -> Ints:
 
 def _last_orders(log: EventLog, each: int) -> Ints:
     orders, shoppers = log.return_orders, log.order_shoppers
+    if log.past:  # whose counts have the earlier ones for good
+        orders = orders[log.order_times_us[orders] >= log.past.until_us]
     return orders[shoppers.searchsorted(shoppers[orders], side="right") - orders <= each]
 
 

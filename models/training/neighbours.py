@@ -1,5 +1,9 @@
 """For each item, the items that the same shoppers chose after, before or together with it."""
 
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -12,67 +16,90 @@ _NEIGHBOURS = 64
 # Events are paired with this many that follow them, or fewer if the log is long.
 _MAX_REACH = 32
 _MAX_PAIRS = 6_000_000
+_PAIRS_AT_ONCE = 150_000
 _MAX_EVENTS = 2_000_000
 _SHRINKAGE = 5
 
 Floats = NDArray[np.float32]
 
 
-def count_neighbours(log: EventLog, seed: int) -> tuple[Tensor, Tensor]:
-    """The `neighbours` and `ties` of `ShopCounts`. Its cost is bounded, however long the log."""
-    log, size = _newest_shuffled(log, seed), len(log.item_ids)
-    pairs, (after, together, shared) = _count_pairs(log)
-    first, second = np.divmod(pairs, size)
-    nothing = np.zeros_like(after)
-    pairs, ties = _sum_by(
-        np.concatenate([pairs, second * size + first]),
-        [
-            np.concatenate(both_ways)
-            for both_ways in ((after, nothing), (nothing, after), [together] * 2, [shared] * 2)
-        ],
-    )
-    first, second = np.divmod(pairs, size)
+class _Events(NamedTuple):
+    """`lengths` is that of each event's history, up to the reach."""
+
+    shoppers: NDArray[np.int32]
+    orders: NDArray[np.int32]
+    items: NDArray[np.int32]
+    lengths: NDArray[np.int8]
+
+
+def count_neighbours(logs: Iterable[EventLog], size: int, seed: int) -> tuple[Tensor, Tensor]:
+    """The `neighbours` and `ties` of `ShopCounts`, from logs that share no shopper."""
+    events = _Events(*map(np.concatenate, zip(*_newest_shuffled(logs, seed), strict=True)))
+    reach = int(np.clip(_MAX_PAIRS // len(events.items), 1, _MAX_REACH))
+    counts = np.bincount(events.items, minlength=size)
     # As in a cosine, so that best sellers are not every item's neighbours.
-    scales = (np.bincount(log.items, minlength=size) + _SHRINKAGE).astype(np.float32) ** -0.5
-    return _strongest(first, second, np.stack(ties) * scales[first] * scales[second], size)
+    scales = (counts + _SHRINKAGE).astype(np.float32) ** -0.5
+    neighbours = np.zeros((size, _NEIGHBOURS), np.int32)
+    strengths = np.zeros((size, _NEIGHBOURS, len(RELATIONS)), np.float32)
+
+    # A range of items at a time, as all pairs at once would take a gigabyte.
+    ranges = counts.cumsum() * reach // _PAIRS_AT_ONCE
+    for low, high in pairwise([0, *(np.flatnonzero(np.diff(ranges)) + 1), size]):
+        rows = np.flatnonzero((events.items >= low) & (events.items < high))
+        pairs, ties = _count_ties(events, rows, reach, size)
+        first, second = np.divmod(pairs, size)
+        ties = ties * scales[first] * scales[second]
+        ranked = np.argsort(first + 1 / (1.0 + ties.sum(axis=0, dtype=np.float64)), kind="stable")
+        ranks = np.arange(len(first)) - first.searchsorted(first)
+        kept = ranks < _NEIGHBOURS
+        cells, chosen = (first[kept], ranks[kept]), ranked[kept]
+        neighbours[cells], strengths[cells] = second[chosen], ties[:, chosen].T
+    return torch.from_numpy(neighbours), torch.from_numpy(strengths)
 
 
-def _newest_shuffled(log: EventLog, seed: int) -> EventLog:
+def _newest_shuffled(logs: Iterable[EventLog], seed: int) -> Iterator[_Events]:
     """Shuffles each order's lines, so that those within reach of each other are a fair sample."""
-    rows = np.flatnonzero(log.times_us >= np.sort(log.times_us)[-_MAX_EVENTS:][0])
-    jitter = np.random.default_rng(seed).random(len(rows)) / 2
-    return log.take(rows[np.argsort(log.orders[rows] + jitter)])
-
-
-def _count_pairs(log: EventLog) -> tuple[Ints, list[Floats]]:
-    """Pairs of an earlier and a later event's item, and their weights in three relations."""
-    pairs, gaps, lengths = [], [], []
-    history_lengths = np.bincount(log.shoppers).astype(np.float32)[log.shoppers]
-    for offset in range(1, int(np.clip(_MAX_PAIRS // len(log), 1, _MAX_REACH)) + 1):
-        rows = np.flatnonzero(
-            (log.shoppers[:-offset] == log.shoppers[offset:])
-            & (log.items[:-offset] != log.items[offset:])
+    rng, earlier_shoppers = np.random.default_rng(seed), 0
+    for log in filter(len, logs):
+        rows = np.flatnonzero(log.times_us >= np.sort(log.times_us)[-_MAX_EVENTS:][0])
+        rows = rows[np.argsort(log.orders[rows] + rng.random(len(rows)) / 2)]
+        shoppers = log.shoppers[rows]
+        yield _Events(
+            (shoppers + earlier_shoppers).astype(np.int32),
+            log.orders[rows].astype(np.int32),
+            log.items[rows].astype(np.int32),
+            np.bincount(shoppers).clip(max=_MAX_REACH).astype(np.int8)[shoppers],
         )
-        pairs.append(log.items[rows] * len(log.item_ids) + log.items[rows + offset])
-        gaps.append((log.orders[rows + offset] - log.orders[rows]).astype(np.float32))
-        lengths.append(history_lengths[rows])
+        earlier_shoppers += len(log.shopper_ids)
+
+
+def _count_ties(events: _Events, rows: Ints, reach: int, size: int) -> tuple[Ints, Floats]:
+    """Sorted pairs of these events' items and any other, and (relations, pairs) of strengths."""
+    later, (after, *later_ties) = _count_pairs(events, rows, range(1, reach + 1), size)
+    earlier, (before, *earlier_ties) = _count_pairs(events, rows, range(-1, -reach - 1, -1), size)
+    columns = [(after, np.zeros_like(before)), (np.zeros_like(after), before)]
+    columns += zip(later_ties, earlier_ties, strict=True)
+    pairs, ties = _sum_by(np.concatenate([later, earlier]), list(map(np.concatenate, columns)))
+    return pairs, np.stack(ties)
+
+
+def _count_pairs(
+    events: _Events, rows: Ints, offsets: range, size: int
+) -> tuple[Ints, list[Floats]]:
+    """Pairs of these events' items and those nearby, and their weights in three relations."""
+    pairs, gaps, lengths = [], [], []
+    for offset in offsets:
+        own = rows[slice(*rows.searchsorted([-offset, len(events.items) - offset]))]
+        own = own[events.shoppers[own] == events.shoppers[own + offset]]
+        own = own[events.items[own] != events.items[own + offset]]
+        pairs.append(events.items[own].astype(np.int64) * size + events.items[own + offset])
+        gaps.append(np.abs(events.orders[own + offset] - events.orders[own]).astype(np.float32))
+        lengths.append(events.lengths[own].astype(np.float32))
     gap, length = np.concatenate(gaps), np.concatenate(lengths)
-    after, together = (gap > 0) / gap.clip(min=1), (gap == 0).astype(np.float32)
-    return _sum_by(np.concatenate(pairs), [after, together, length.clip(max=_MAX_REACH) ** -0.5])
+    apart, together = (gap > 0) / gap.clip(min=1), (gap == 0).astype(np.float32)
+    return _sum_by(np.concatenate(pairs), [apart, together, length**-0.5])
 
 
 def _sum_by(keys: Ints, columns: list[Floats]) -> tuple[Ints, list[Floats]]:
     distinct, groups = np.unique(keys, return_inverse=True)
     return distinct, [np.bincount(groups, column).astype(np.float32) for column in columns]
-
-
-def _strongest(first: Ints, second: Ints, ties: Floats, size: int) -> tuple[Tensor, Tensor]:
-    """`first` is sorted, and `ties` is (relations, pairs)."""
-    ranked = np.argsort(first + 1 / (1.0 + ties.sum(axis=0, dtype=np.float64)), kind="stable")
-    ranks = np.arange(len(first)) - first.searchsorted(np.arange(size))[first]
-    kept = ranks < _NEIGHBOURS
-    cells, chosen = (first[kept], ranks[kept]), ranked[kept]
-    neighbours = np.zeros((size, _NEIGHBOURS), np.int32)
-    strengths = np.zeros((size, _NEIGHBOURS, len(RELATIONS)), np.float32)
-    neighbours[cells], strengths[cells] = second[chosen], ties[:, chosen].T
-    return torch.from_numpy(neighbours), torch.from_numpy(strengths)

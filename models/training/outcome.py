@@ -19,6 +19,7 @@ class Outcome:
     events: int
     synthetic: bool
     held_out: HeldOutScores | None
+    started_from: str | None = None
 
 
 _OUTCOME_FILE = RecordFile(Outcome, FORMAT)

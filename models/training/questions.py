@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gputide.models.history import History
-from gputide.models.shop_days import ShopDays
 from gputide.models.training.event_log import EventLog, Ints
 
 _MAX_CART_QUESTIONS = 1000
@@ -20,7 +19,7 @@ class Question(NamedTuple):
 
 def shopper_questions(log: EventLog, orders: Ints) -> list[Question]:
     """Given all that the shopper did before, what is in the order?"""
-    days = ShopDays.of(log.times_us).days(log.times_us)
+    days = log.shop_days.days(log.times_us)
     questions = []
     for order in orders.tolist():
         rows = log.events_before(order)

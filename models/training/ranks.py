@@ -1,13 +1,11 @@
 """This process's place among those that train together; alone, it is rank 0 of 1."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar, cast
 
-from torch import distributed, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor, distributed
 
-# One bucket for all gradients: a round among the ranks costs more than the bytes in it.
-_BUCKET_MB = 256
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -25,11 +23,16 @@ class Ranks:
     def leads(self) -> bool:
         return self.own == 0
 
-    def replicate(self, network: nn.Module) -> nn.Module:
-        """Waits for all ranks; from then on, each backward pass averages their gradients."""
-        if self.count == 1:
-            return network
-        return DistributedDataParallel(network, bucket_cap_mb=_BUCKET_MB)
+    def from_leader(self, value: T | None) -> T:
+        """Gives every rank the value that rank 0 passes."""
+        values = [value]
+        if self.count > 1:
+            distributed.broadcast_object_list(values)
+        return cast(T, values[0] if value is None else value)
+
+    def add_up(self, tensor: Tensor) -> None:
+        if self.count > 1:
+            distributed.all_reduce(tensor)
 
     def say(self, line: str) -> None:
         if self.leads:

@@ -1,23 +1,35 @@
 """One training run, from a folder of events to a verdict on its model."""
 
+import traceback
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from gputide.models.custom.code import ModelCode
+from gputide.models.custom.model import CustomModel
+from gputide.models.errors import BadDataError
 from gputide.models.model_info import ModelFacts
 from gputide.models.recommender import Recommender
 from gputide.models.records import write_atomically
 from gputide.models.registry import Registry
 from gputide.models.settings import TrainingSettings
+from gputide.models.storage.base import Storage
+from gputide.models.storage.folder import FolderStorage
+from gputide.models.trained_model import TrainedModel
+from gputide.models.training.checkpoints import Checkpoints
 from gputide.models.training.contest import contest
-from gputide.models.training.event_log import read_event_log
+from gputide.models.training.dataset import open_dataset
 from gputide.models.training.exam import TRANSCRIPT, TRANSCRIPT_FILE, Exam
-from gputide.models.training.holdout import exam_orders
-from gputide.models.training.learner import brought_up_to_date, learn
+from gputide.models.training.finishing import brought_up_to_date, built_in_model, own_model
+from gputide.models.training.learning import Learning, Learnt
 from gputide.models.training.outcome import Outcome, read_outcome, write_outcome
 from gputide.models.training.ranks import Ranks
+from gputide.models.training.recipes import BuiltInRecipe, OwnRecipe
+from gputide.models.training.timing import NoTimer, Timer
+from gputide.models.training.warm_start import FITTING, FITTING_FILE, Fitting
 
 
 def train_model(
@@ -26,45 +38,87 @@ def train_model(
     registry: Registry,
     settings: TrainingSettings,
     *,
+    code: ModelCode | None = None,
     device: str = "cpu",
     should_stop: Callable[[], bool] = lambda: False,
+    storage: Storage | None = None,
+    timer: Timer | None = None,
 ) -> Outcome | None:
     """Call it alone, or on every rank of a torch.distributed group that shares `run_dir`.
 
-    Rank 0 returns the outcome, unless the run was told to stop. Every rank asks `should_stop`
-    once before each step. A later call goes on from `run_dir`, with any number of ranks.
+    Rank 0 returns the outcome, unless the run was told to stop. All ranks ask `should_stop`
+    equally often. A later call goes on from the checkpoints in `storage`, by default `run_dir`,
+    with any number of ranks. `code` is a shop's own module, in place of the built-in network.
     """
     ranks = Ranks.current()
     if finished := read_outcome(run_dir):
         return finished if ranks.leads else None
 
-    log = read_event_log(data_dir / "events.parquet")
-    held_out = exam_orders(log)
-    training_log = log.without(held_out)
-    ranks.say(
-        f"Training on {len(training_log):,} {'synthetic ' if log.synthetic else ''}events and "
-        f"{len(log.item_ids):,} items; ranks: {ranks.count}, held-out shoppers: {len(held_out)}"
-    )
+    dataset, on = open_dataset(data_dir), torch.device(device)
     run_dir.mkdir(parents=True, exist_ok=True)
-    model = learn(training_log, settings, run_dir, ranks, torch.device(device), should_stop)
-    if model is None:
+    checkpoints = Checkpoints(storage or FolderStorage(run_dir), run_dir, ranks.say)
+    recipe = OwnRecipe(code) if code else BuiltInRecipe()
+    learning = Learning(
+        dataset, recipe, registry, checkpoints, settings, ranks, on, timer or NoTimer()
+    )
+    try:
+        learnt = learning.run(should_stop)
+    except BadDataError as error:
+        if code and error.__cause__:
+            traceback.print_exception(error.__cause__)
+        raise
+    if learnt is None:
         return None
 
-    exam, finite = Exam(Recommender(model, "candidate", device), log, held_out), model.is_finite()
+    plan, weights, _ = learnt
+    model: TrainedModel | CustomModel
+    if code:
+        model, notes = own_model(plan, weights, code), {}
+    else:
+        fitting = _fitting(learnt, ranks.say)
+        model = built_in_model(plan, weights, dataset, settings.seed, on)
+        notes = {FITTING_FILE: FITTING.dumps(fitting)}
+    outcome = _judge(model, notes, learnt, registry, _run_id(run_dir), device)
+    write_outcome(run_dir, outcome)
+    checkpoints.keep(1)
+    return outcome
+
+
+def _fitting(learnt: Learnt, say: Callable[[str], None]) -> Fitting:
+    plan, parent = learnt.plan, learnt.plan.parent
+    if parent and plan.reuses_mixers:
+        say(f"Keeping the mixers of {parent.version}, as too few orders are new to it")
+        return replace(parent.fitting, reuses=parent.fitting.reuses + 1)
+    say(f"Weighing the network against the counts, on {len(plan.practice):,} recent orders")
+    return Fitting(plan.log.rows_read, learnt.steps)
+
+
+def _judge(
+    model: TrainedModel | CustomModel,
+    notes: dict[str, bytes],
+    learnt: Learnt,
+    registry: Registry,
+    run_id: str,
+    device: str,
+) -> Outcome:
+    log, parent = learnt.plan.log, learnt.plan.parent
+    exam = Exam(Recommender(model, "candidate", device), log, learnt.plan.exam)
+    finite = model.is_finite()
     facts = ModelFacts(
-        run_id=_run_id(run_dir),
+        run_id=run_id,
         synthetic=log.synthetic,
         events=log.rows_read,
         items=len(log.item_ids),
         finite=finite,
         held_out=exam.scores() if finite else None,
     )
-    files = brought_up_to_date(model, log).to_files()
+    files = brought_up_to_date(model, log).to_files() | notes
     info = registry.add(facts, files | {TRANSCRIPT_FILE: TRANSCRIPT.dump_json(exam.transcript)})
     promoted, reason = contest(registry, info, exam, device)
-    outcome = Outcome(info.version, promoted, reason, info.events, info.synthetic, info.held_out)
-    write_outcome(run_dir, outcome)
-    return outcome
+    started_from = parent.version if parent else None
+    return Outcome(
+        info.version, promoted, reason, info.events, info.synthetic, info.held_out, started_from
+    )
 
 
 def _run_id(run_dir: Path) -> str:

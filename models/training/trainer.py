@@ -1,116 +1,125 @@
 """The training loop. Every rank runs it, on its share of each batch."""
 
-import copy
 import math
+import random
 import time
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 
-from gputide.models.network.next_order import NextOrderNetwork
+from gputide.models.errors import ModelsError
 from gputide.models.settings import TrainingSettings
-from gputide.models.training.checkpoint import Checkpoint, UnusableCheckpointError
-from gputide.models.training.ranks import Ranks
-from gputide.models.training.schedule import Schedule
+from gputide.models.training.checkpoint import Checkpoint
+from gputide.models.training.checkpoints import Checkpoints
+from gputide.models.training.feed import Feed
+from gputide.models.training.weights import Weights
 
-CHECKPOINT_EVERY_S = 15.0
-_WEIGHT_DECAY = 0.1
+# Asking whether to stop makes the CPU wait for the GPU, which then waits for the CPU.
+_CUDA_STEPS_PER_ASK = 4
 
 
 class Trainer:
-    """Yields `average`, the running average of the weights, and `rehearsed`, its earlier self."""
+    """Goes on from `start`, whose tensors `weights` must hold already."""
 
     def __init__(
         self,
-        network: NextOrderNetwork,
-        schedule: Schedule,
+        weights: Weights,
+        feed: Feed,
+        start: Checkpoint,
+        checkpoints: Checkpoints,
         settings: TrainingSettings,
-        run_dir: Path,
-        ranks: Ranks,
-        device: torch.device,
     ) -> None:
-        self._network = network.to(device)
-        self.average = copy.deepcopy(network)
-        self.rehearsed = copy.deepcopy(network)
-        self._seed = settings.seed
-        self._ranks = ranks
-        self._device = device
-        self._schedule = schedule
-        self._optimiser = torch.optim.AdamW(
-            network.parameters(), betas=(0.9, 0.98), weight_decay=_WEIGHT_DECAY, fused=True
-        )
-        networks = nn.ModuleDict(
-            {"current": network, "average": self.average, "rehearsed": self.rehearsed}
-        )
-        self._checkpoint = Checkpoint(
-            run_dir / "checkpoint.safetensors", networks, self._optimiser, settings
-        )
-        self._saved_at_s = time.monotonic()
+        self._weights, self._feed, self._checkpoints = weights, feed, checkpoints
+        self._ranks, self._timer, self._schedule = feed.ranks, feed.timer, feed.schedule
+        self._saved = start
+        self._save_every_s = settings.checkpoint_every_s
+        self._tried_to_save_s = time.monotonic()
+        self._steps_per_ask = _CUDA_STEPS_PER_ASK if feed.device.type == "cuda" else 1
+        self._in_bfloat16 = settings.mixed_precision and has_bfloat16(feed.device)
 
     def run(self, should_stop: Callable[[], bool]) -> bool:
         """True once trained; false if told to stop first, with the work so far saved."""
-        # Restore first: `replicate` then keeps rank 0 from saving while another rank still reads.
-        first_step = self._restore()
-        replica = self._ranks.replicate(self._network)
-        steps = self._schedule.steps
-        for step in range(first_step, steps):
-            if should_stop():
-                self._save(step)
-                self._ranks.say(f"Stopped after step {step} of {steps}; checkpoint saved")
-                return False
-            if time.monotonic() - self._saved_at_s >= CHECKPOINT_EVERY_S:
-                self._save(step)
-            loss = self._step(replica, step)
-            if self._ranks.leads:
-                self._update_average(step)
-            if (step + 1) % math.ceil(steps / 10) == 0 or step + 1 == steps:
-                self._ranks.say(f"Step {step + 1} of {steps}: loss {loss:.3f}")
-        self._save(steps)
-        return True
+        done, last, phase = self._saved.step, self._schedule.steps, self._timer.phase
+        stop = done < last and should_stop()
+        with closing(self._feed.steps(done)) as steps, closing(self._checkpoints.progress):
+            while done < last and not stop:
+                if time.monotonic() - self._tried_to_save_s >= self._save_every_s:
+                    self._save(done)
+                step, done = next(steps), done + 1
+                with phase("copy"):
+                    batch = [part.to(self._feed.device, non_blocking=True) for part in step.tensors]
+                with phase("compute"):
+                    loss = self._add_gradients(batch, step.seed) if batch else None
+                with phase("all_reduce"):
+                    for gradient in self._weights.gradients:
+                        self._ranks.add_up(gradient)
+                    # A vote among the ranks, which costs least now that they are in step.
+                    stop = done < last and done % self._steps_per_ask == 0 and should_stop()
+                with phase("compute"):
+                    self._update_weights(step.number)
+                self._timer.end_step(done, step.samples, loss)
+                self._report(done, loss)
+        saved = "checkpoint saved" if self._save(done) else "not saved"
+        if stop:
+            self._ranks.say(f"Stopped after step {done} of {last}; {saved}")
+        return not stop
 
-    def _step(self, replica: nn.Module, step: int) -> torch.Tensor:
-        """Updates the weights, and returns the mean loss on this rank's share."""
-        ranks, samples = self._ranks, self._schedule.samples_at(step)
-        rows = samples.rows_at(step, self._seed)
-        # A rank with no share must still join the all-reduce: it takes a row at weight zero.
-        has_share = ranks.own < len(rows)
-        share = slice(ranks.own, None, ranks.count) if has_share else slice(1)
-        rng = np.random.default_rng([self._seed, step])
-        batch = samples.batch(rows, share, rng, self._device)
-        torch.manual_seed(rng.integers(2**62) + ranks.own)  # for dropout
+    def _add_gradients(self, tensors: list[Tensor], seed: int) -> Tensor:
+        """Returns the mean loss on this rank's share."""
+        *inputs, targets, weights = tensors
+        recipe, device = self._feed.recipe, self._feed.device
+        seed_everything(seed, device)
+        with recipe.running():
+            with torch.autocast(device.type, torch.bfloat16, self._in_bfloat16):
+                logits = recipe.logits(self._weights.current, inputs)
+            loss = -logits.log_softmax(dim=1).take(targets) @ weights
+            torch.autograd.backward(loss)
+        return loss.detach() / weights.sum()
 
-        logits = replica(batch.grid, batch.candidates).add_(batch.corrections)
-        loss: torch.Tensor = -logits.log_softmax(dim=1).take(batch.targets) @ batch.weights
-        self._optimiser.zero_grad()
-        # Gradients are averaged over ranks; this makes that the mean over the whole batch.
-        torch.autograd.backward(loss * ranks.count * has_share)
-        for group in self._optimiser.param_groups:
-            group["lr"] = self._schedule.learning_rate_at(step)
-        self._optimiser.step()
-        return loss.detach() / batch.weights.sum()
-
-    @torch.no_grad()
-    def _update_average(self, step: int) -> None:
-        pairs = zip(self.average.parameters(), self._network.parameters(), strict=True)
-        for average, current in pairs:
-            average.lerp_(current, self._schedule.averaging_rate_at(step))
-        if step + 1 == self._schedule.rehearsal_steps:
-            self.rehearsed.load_state_dict(self.average.state_dict())
-
-    def _restore(self) -> int:
-        try:
-            step = self._checkpoint.restore()
-        except UnusableCheckpointError as error:
-            self._ranks.say(f"Starting again, because {error}")
-            return 0
-        if step:
-            self._ranks.say(f"Resuming after step {step} of {self._schedule.steps}")
-        return step
-
-    def _save(self, step: int) -> None:
+    def _update_weights(self, step: int) -> None:
+        self._weights.descend(self._schedule.learning_rate_at(step))
         if self._ranks.leads:
-            self._checkpoint.save(step)
-        self._saved_at_s = time.monotonic()
+            self._weights.update_average(self._schedule.averaging_rate_at(step))
+            if step + 1 == self._schedule.rehearsal_steps:
+                self._weights.end_rehearsal()
+
+    def _report(self, done: int, loss: Tensor | None) -> None:
+        if not self._ranks.leads:
+            return
+        steps = self._schedule.steps
+        self._checkpoints.progress.write(done)
+        if loss is not None and (done % math.ceil(steps / 10) == 0 or done == steps):
+            self._ranks.say(f"Step {done} of {steps}: loss {loss:.3f}")
+
+    def _save(self, step: int) -> bool:
+        """Training is worth more than a checkpoint, so a failure does not end the run."""
+        if self._ranks.leads and step != self._saved.step:
+            try:
+                with self._timer.phase("checkpoint"):
+                    tensors = self._weights.tensors()
+                    self._checkpoints.save(replace(self._saved, step=step, tensors=tensors))
+                self._saved = replace(self._saved, step=step)
+            except ModelsError as error:
+                self._ranks.say(
+                    f"The checkpoint of step {step} was not saved. {error} "
+                    f"A resumed run would go on after step {self._saved.step}."
+                )
+        self._tried_to_save_s = time.monotonic()
+        return step == self._saved.step
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def seed_everything(seed: int, device: torch.device) -> None:
+    """Python's and NumPy's generators too, which a shop's own module may use."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)

@@ -9,7 +9,8 @@ import torch
 
 from gputide.models.encoder import Vocabulary
 from gputide.models.events.schema import EVENT_SCHEMA
-from gputide.models.network.counts import ITEM_COUNTS, RELATIONS, ShopCounts
+from gputide.models.network.counts import RELATIONS, ShopCounts
+from gputide.models.network.half_lives import ITEM_COUNTS
 from gputide.models.network.mixer import Mixer
 from gputide.models.network.next_order import NetworkShape, NextOrderNetwork
 from gputide.models.recommender import Recommender

@@ -1,20 +1,21 @@
-import itertools
+from contextlib import contextmanager
 
 import pyarrow.parquet as pq
 import pytest
 
-from gputide.models.errors import BadDataError, ModelsError
+from gputide.models.errors import BadDataError
 from gputide.models.events.event import Seen
 from gputide.models.events.synthetic import synthetic_events
 from gputide.models.recommender import Recommender
 from gputide.models.registry import Registry
 from gputide.models.settings import TrainingSettings
-from gputide.models.training import checkpoint, trainer
 from gputide.models.training.outcome import read_outcome
 from gputide.models.training.run import train_model
+from tests.models.runs import stop_after
 from tests.models.shops import one_thread, regulars, write_events
 
 SETTINGS = TrainingSettings(max_steps=6, batch_size=16)
+COLD = SETTINGS.model_copy(update={"warm_start": False})
 
 
 @pytest.fixture(autouse=True)
@@ -39,11 +40,6 @@ def train(tmp_path, registry):
     return train
 
 
-def stop_after(steps):
-    calls = itertools.count()
-    return lambda: next(calls) >= steps
-
-
 def test_a_short_nights_run_on_the_synthetic_shop_replaces_the_mornings_model(tmp_path, registry):
     events = synthetic_events().slice(9000, 4000)
     for name, part in (("morning", events[:2000]), ("night", events)):
@@ -63,43 +59,29 @@ def test_a_stopped_run_resumes_to_the_weights_of_an_uninterrupted_one(train, reg
     assert train(should_stop=stop_after(2)) is None
     assert registry.versions() == []
 
-    resumed, uninterrupted = train(), train("another run")
+    resumed, uninterrupted = train(), train("another run", COLD)
     assert "Resuming after step 5 of 6" in capsys.readouterr().out
     assert registry.read_files(resumed.version) == registry.read_files(uninterrupted.version)
 
 
-def test_a_crashed_run_resumes_from_its_last_regular_checkpoint(train, monkeypatch, capsys):
-    monkeypatch.setattr(trainer, "CHECKPOINT_EVERY_S", 0)
-    three_steps_then_a_crash = iter([False] * 3).__next__
-    with pytest.raises(StopIteration):
-        train(should_stop=three_steps_then_a_crash)
-    train()
-    assert "Resuming after step 2 of 6" in capsys.readouterr().out
+def test_each_step_is_timed_in_phases(train):
+    class Timer:
+        def __init__(self):
+            self.phases, self.samples = set(), []
 
+        @contextmanager
+        def phase(self, name):
+            self.phases.add(name)
+            yield
 
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[:100], lambda data: data[:-1] + b"?"], ids=["cut", "changed"]
-)
-def test_a_run_with_a_damaged_checkpoint_starts_again(train, tmp_path, capsys, damage):
-    train(should_stop=stop_after(2))
-    path = tmp_path / "run" / "checkpoint.safetensors"
-    path.write_bytes(damage(path.read_bytes()))
-    assert train().promoted
-    assert f"Starting again, because {path} is damaged" in capsys.readouterr().out
+        def end_step(self, step, samples, loss):
+            assert (step, loss > 0) == (len(self.samples) + 1, True)
+            self.samples.append(samples)
 
-
-def test_a_run_whose_settings_changed_starts_again(train, capsys):
-    train(should_stop=stop_after(2))
-    train(settings=SETTINGS.model_copy(update={"seed": 1}))
-    assert "other training settings" in capsys.readouterr().out
-
-
-def test_a_checkpoint_in_a_newer_format_is_refused(train, monkeypatch):
-    with monkeypatch.context() as later_gputide:
-        later_gputide.setattr(checkpoint, "FORMAT", 2)
-        train(should_stop=stop_after(2))
-    with pytest.raises(ModelsError, match=r"format 2.*upgrade"):
-        train()
+    train(timer=(timer := Timer()), should_stop=stop_after(2))
+    assert timer.phases == {"read", "prepare", "copy", "compute", "all_reduce", "checkpoint"}
+    assert len(timer.samples) == 2
+    assert max(timer.samples) == 16
 
 
 def test_a_rerun_adds_no_second_version_even_if_the_outcome_was_lost(train, tmp_path, registry):

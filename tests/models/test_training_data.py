@@ -3,21 +3,22 @@ import pytest
 import torch
 
 from gputide.models.network.counts import RELATIONS
+from gputide.models.training import neighbours
 from gputide.models.training.holdout import exam_orders, practice_orders
 from gputide.models.training.neighbours import count_neighbours
 from gputide.models.training.popularity import counts_before, latest_counts
-from gputide.models.training.samples import Samples
+from gputide.models.training.recipes import BuiltInRecipe
+from gputide.models.training.samples import shuffled_rows
 from tests.models.shops import event_log, regulars, time_us
-
-CPU = torch.device("cpu")
 
 
 def names(log, indices):
     return [log.item_ids[index] for index in indices]
 
 
-def first_batch(samples, share=slice(None)):
-    return samples.batch(samples.rows_at(0, seed=0), share, np.random.default_rng(0), CPU)
+def first_batch(log, share=slice(None)):
+    rng = np.random.default_rng(0)
+    return BuiltInRecipe().batch(log, shuffled_rows(log, 4, rng)[:8], share, rng)
 
 
 def test_an_order_is_predicted_whole_from_earlier_events_only(tmp_path):
@@ -33,17 +34,16 @@ def test_an_order_is_predicted_whole_from_earlier_events_only(tmp_path):
             ("cy", "pot", 3, "#1"),
         ],
     )
-    batch = first_batch(Samples(log, context=8, batch_size=8))
-    assert names(log, batch.grid.items) == ["mug"]
-    assert names(log, batch.candidates[batch.targets]) == ["bun", "jam", "tea"]
+    batch = first_batch(log)
+    items, *_, candidates, _ = batch.inputs
+    assert names(log, items) == ["mug"]
+    assert names(log, candidates[batch.targets]) == ["bun", "jam", "tea"]
     assert batch.weights.tolist() == pytest.approx([1 / 3] * 3)
 
 
 def test_each_epoch_sees_each_order_once_and_in_its_shoppers_sequence(tmp_path):
     log = event_log(tmp_path, regulars(shoppers=9, days=6))
-    samples = Samples(log, context=4, batch_size=8)
-    rows = [samples.rows_at(step, seed=0) for step in range(2 * samples.batches)]
-    first, second = np.split(np.concatenate(rows), 2)
+    first, second = (shuffled_rows(log, 4, np.random.default_rng(seed)) for seed in range(2))
     assert first.tolist() != second.tolist()
     for epoch in first, second:
         assert sorted(epoch[epoch >= 0] + 1) == log.return_orders.tolist()
@@ -54,12 +54,12 @@ def test_each_epoch_sees_each_order_once_and_in_its_shoppers_sequence(tmp_path):
 def test_ranks_share_a_batchs_weight_and_its_candidates_stand_for_the_catalogue(tmp_path):
     rarities = [(f"visitor-{n}", f"rarity-{n}", 0) for n in range(2000)]
     log = event_log(tmp_path, [*regulars(shoppers=30, days=6), *rarities])
-    samples = Samples(log, context=4, batch_size=32)
-    one, other = (first_batch(samples, slice(rank, None, 2)) for rank in range(2))
+    one, other = (first_batch(log, slice(rank, None, 2)) for rank in range(2))
     assert one.weights.sum() + other.weights.sum() == pytest.approx(1)
-    assert one.candidates.tolist() == other.candidates.tolist()
-    assert len(one.candidates) < 600
-    assert one.corrections.exp().sum() == pytest.approx(2010)
+    *_, candidates, corrections = one.inputs
+    assert candidates.tolist() == other.inputs[-2].tolist()
+    assert len(candidates) < 600
+    assert np.exp(corrections).sum() == pytest.approx(2010)
 
 
 def test_a_type_that_the_log_hardly_has_counts_as_its_commonest(tmp_path):
@@ -85,14 +85,21 @@ def test_popularity_along_the_log_counts_only_earlier_events(tmp_path):
 def test_neighbours_tell_after_from_before_and_together(tmp_path):
     rows = [("ana", "pot", 0), ("ana", "tea", 1), ("ana", "jam", 1), ("ana", "mug", 2)]
     log = event_log(tmp_path, [*rows, ("bo", "kayak", 1)])
-    neighbours, ties = (table[log.item_ids.index("tea")] for table in count_neighbours(log, 0))
-    tied = {name: set(names(log, neighbours[ties[:, n] > 0])) for n, name in enumerate(RELATIONS)}
+    others, ties = (table[log.item_ids.index("tea")] for table in count_neighbours([log], 5, 0))
+    tied = {name: set(names(log, others[ties[:, n] > 0])) for n, name in enumerate(RELATIONS)}
     assert tied == {
         "after": {"mug"},
         "before": {"pot"},
         "together": {"jam"},
         "same shopper": {"mug", "pot", "jam"},
     }
+
+
+def test_ties_are_the_same_when_counted_a_few_items_at_a_time(tmp_path, monkeypatch):
+    log = event_log(tmp_path, regulars(shoppers=7, days=5))
+    at_once = count_neighbours([log], 10, seed=0)
+    monkeypatch.setattr(neighbours, "_PAIRS_AT_ONCE", 300)
+    assert all(map(torch.equal, count_neighbours([log], 10, seed=0), at_once))
 
 
 def test_the_exam_takes_the_last_orders_of_the_most_recent_shoppers(tmp_path):
