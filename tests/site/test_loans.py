@@ -84,6 +84,28 @@ def test_a_rush_recalls_a_ray_train_job_which_saves_and_is_queued_again(site):
     }
 
 
+def test_shoppers_are_served_while_ray_dies_in_a_loan_and_the_controller_in_a_move(site, tmp_path):
+    before = {role: site.pid(role) for role in ("controller", "simulator", "ray_head", "gateway")}
+    with site.shoppers(rps=5) as replies:
+        flags = ["--gpus=2", f"--working-dir={tmp_path}"]
+        job = site.json("jobs", "submit", *flags, then=["--", "sleep", "1000"])["id"]
+        eventually(lambda: site.job(job)["state"] == "running", "the job to start")
+        os.kill(before["ray_head"], signal.SIGKILL)
+        eventually(lambda: site.status()["gpus"][0]["step"] in ("detach", "attach"), "the recall")
+        os.kill(before["controller"], signal.SIGKILL)
+        os.kill(before["simulator"], signal.SIGKILL)
+        eventually(lambda: site.run("status").returncode == 0, "a new controller")
+        assert site.job(job)["state"] == "queued"
+        site.json("jobs", "cancel", job)
+        site.wait_until_all_serve()
+        eventually(lambda: not site.status()["problems"], "Serve's gateway")
+        eventually(lambda: replies[-1]["source"] == "gpu", "an answer from a ranker")
+
+    assert [gpu["host"] for gpu in site.status()["gpus"]] == ["host-1", "host-2"]
+    assert not any(site.pid(role) == pid for role, pid in before.items())
+    assert "standing in" in (site.state_dir / "logs" / "gateway-host-1.log").read_text()
+
+
 def test_an_operator_recalls_a_job_that_ignores_it_and_then_moves_a_gpu(site, tmp_path):
     job = site.json("jobs", "submit", f"--working-dir={tmp_path}", then=["--", "sleep", "1000"])[
         "id"
@@ -108,32 +130,6 @@ def test_a_job_that_can_never_fit_is_refused_at_once(site):
     run = site.run("jobs", "submit", "--gpus=3:4", "--", "true")
     assert run.returncode == 2
     assert "at most 2" in run.stderr
-
-
-def test_shoppers_are_served_while_the_controller_dies_in_a_move_and_ray_in_a_loan(site, tmp_path):
-    before = {role: site.pid(role) for role in ("controller", "simulator", "ray_head", "gateway")}
-    site.json("gpus", "uncordon", "gpu-1")
-    with site.shoppers(rps=5) as replies:
-        site.json("gpus", "move", "gpu-1", "host-1")
-        eventually(lambda: site.status()["gpus"][0]["step"] in ("detach", "attach"), "the move")
-        os.kill(before["controller"], signal.SIGKILL)
-        os.kill(before["simulator"], signal.SIGKILL)
-        eventually(lambda: site.run("status").returncode == 0, "a new controller")
-        site.wait_until_all_serve()
-
-        flags = ["--gpus=2", f"--working-dir={tmp_path}"]
-        job = site.json("jobs", "submit", *flags, then=["--", "sleep", "1000"])["id"]
-        eventually(lambda: site.job(job)["state"] == "running", "the job to start")
-        os.kill(before["ray_head"], signal.SIGKILL)
-        eventually(lambda: site.job(job)["state"] == "queued", "the loan to end")
-        site.json("jobs", "cancel", job)
-        site.wait_until_all_serve()
-        eventually(lambda: not site.status()["problems"], "Serve's gateway")
-        eventually(lambda: replies[-1]["source"] == "gpu", "an answer from a ranker")
-
-    assert [gpu["host"] for gpu in site.status()["gpus"]] == ["host-1", "host-2"]
-    assert not any(site.pid(role) == pid for role, pid in before.items())
-    assert "standing in" in (site.state_dir / "logs" / "gateway-host-1.log").read_text()
 
 
 def test_a_crash_of_up_leaves_no_process_behind(running):
