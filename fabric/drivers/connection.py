@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -37,6 +38,7 @@ class Connection:
     ) -> None:
         self.url = url
         self.address = _parse_url(url)
+        self._resolve = functools.lru_cache(512)(functools.partial(_at, self.address))
         self._http = httpx.AsyncClient(
             transport=transport,
             verify=trust(url, ca_file),
@@ -118,8 +120,7 @@ class Connection:
     async def _exchange(
         self, method: str, uri: str, headers: Mapping[str, str], body: object
     ) -> httpx.Response:
-        # Only a link's path is used, so a reply cannot send a token to another address.
-        url = self.address.copy_with(raw_path=httpx.URL(uri).raw_path)
+        url = self._resolve(uri)
         content = None if body is None else msgspec.json.encode(body)
         for _ in range(MAX_REDIRECTS + 1):
             reply = await self._http.request(method, url, headers=headers, content=content)
@@ -140,6 +141,11 @@ class Connection:
         if "CERTIFICATE_VERIFY_FAILED" in cause:
             advice = "use the name on its certificate, and set chassis.ca_file to its authority"
         return f"The chassis at {self.url} did not answer {method} {uri} ({cause}); {advice}."
+
+
+def _at(address: httpx.URL, link: str) -> httpx.URL:
+    """Only a link's path is used, so a reply cannot send a token to another address."""
+    return address.copy_with(raw_path=httpx.URL(link).raw_path)
 
 
 def _request_of(reply: httpx.Response) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -102,7 +103,8 @@ def _move(context: Context, settings: ChassisSettings, name: str, host: str | No
     from gputide.cli.fabric_guard import refuse_if_in_use
 
     async def move(chassis: ChassisDriver) -> Inventory:
-        gpu = (await chassis.inventory()).gpu(name)
+        before = await chassis.inventory()
+        gpu = before.gpu(name)
         refuse_if_in_use(context, gpu, settings.url)
         if host is not None:
             await chassis.attach(gpu.id, host)
@@ -111,7 +113,11 @@ def _move(context: Context, settings: ChassisSettings, name: str, host: str | No
                 warning = f"{gpu.host} must have released {gpu.id}: the chassis cannot check that."
                 context.say(text.printable(warning))
             await chassis.detach(gpu.id)
-        return await chassis.inventory()
+        # The driver has read this back. One more read could only fail a move that has worked.
+        gpus = (
+            replace(each, host=host, problem=None) if each is gpu else each for each in before.gpus
+        )
+        return replace(before, gpus=tuple(gpus))
 
     inventory = _on_chassis(settings, move)
     gpu = inventory.gpu(name)

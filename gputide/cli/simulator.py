@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ipaddress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -63,8 +64,6 @@ def simulator(
 
     With chassis.username and its password set, it demands that login.
     """
-    from dataclasses import replace
-
     from gputide.fabric.drivers.credentials import chassis_login
     from gputide.fabric.simulator.app import create_app
     from gputide.fabric.simulator.chassis import SimulatedChassis

@@ -97,6 +97,17 @@ async def test_a_gpu_that_may_be_built_into_a_host_is_not_listed(other):
     assert [gpu.id for gpu in (await wire.driver().inventory()).gpus] == ["gpu-2"]
 
 
+async def test_a_block_that_breaks_later_is_in_doubt_and_not_free():
+    wire = Wire(gpus=2, protocol="redfish-composition")
+    driver = wire.driver()
+    await driver.inventory()
+    wire.edit = editing("ResourceBlock", "gpu-1", lambda block: block.update(Links="?"))
+    assert (await driver.inventory()).gpus == (
+        Gpu("gpu-1", ONE, None, "its block cannot be read"),
+        Gpu("gpu-2", TWO, "host-2"),
+    )
+
+
 async def test_the_owner_is_read_from_the_systems_if_a_block_does_not_name_it():
     wire = Wire(gpus=2, protocol="redfish-composition")
     wire.edit = editing("ResourceBlock", "gpu-1", lambda block: block.update(Links=None))

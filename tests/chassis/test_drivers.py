@@ -169,7 +169,7 @@ async def test_a_cancelled_detach_cannot_undo_the_attach_that_follows_it():
 
 async def test_200_h3_moves_end_right_despite_false_replies_and_dropped_connections():
     faults = Faults(false_replies=0.7, drop_requests=0.02, drop_replies=0.05)
-    wire = Wire(gpus=4, protocol="h3", h3_ports=(1, 2), measured_delays=True, faults=faults)
+    wire = Wire(gpus=4, protocol="h3", measured_delays=True, faults=faults)
     driver, seen = wire.driver(), {"false": 0, "dropped": 0}
 
     async def count(deliver):

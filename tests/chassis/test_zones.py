@@ -41,6 +41,14 @@ async def test_a_gpu_zoned_to_two_hosts_is_left_alone_and_the_others_still_move(
     assert wire.owners == ["host-1", "host-2", None]
 
 
+async def test_an_unreadable_host_neither_hides_the_others_nor_frees_its_gpu():
+    wire = Wire(gpus=2)
+    wire.edit = editing("Endpoint", "host-1", lambda host: host.update(ConnectedEntities="?"))
+    first, second = (await wire.driver().inventory()).gpus
+    assert "host-1, which is not listed" in first.problem
+    assert second.host == "host-2"
+
+
 async def test_a_gpu_is_never_put_in_a_zone_that_two_hosts_share():
     wire = Wire()
     wire.chassis.detach(THREE)

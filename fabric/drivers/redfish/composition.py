@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import httpx
 
 from gputide.fabric.drivers.base import Gpu, Inventory, nvidia_uuid
-from gputide.fabric.drivers.errors import BadReplyError
 from gputide.fabric.drivers.redfish.client import RedfishClient
 from gputide.fabric.drivers.redfish.membership import Membership
 from gputide.fabric.drivers.redfish.ports import FarEnd, read_ports
@@ -96,11 +95,8 @@ class RedfishComposition:
             listed = await self._client.members(found.blocks_uri, Block)
             blocks = {block.id: block for block in listed if block.id in found.blocks}
         for name in [name for name in found.blocks if name not in blocks]:
-            try:
-                blocks[name] = await self._client.get(found.blocks[name].link.uri, Block)
-            except BadReplyError as error:
-                if error.status != 404:
-                    raise
+            if block := await self._client.get_if_readable(found.blocks[name].link, Block):
+                blocks[name] = block
         return blocks
 
     async def _discover(self) -> _Topology:
@@ -134,7 +130,7 @@ def _gpu(
         return Gpu(known.link.id, known.uuid, None, problem)
 
     if block is None:
-        return odd("its block is gone")
+        return odd("its block cannot be read")
     owners: list[Link] = block.links.computer_systems or [
         system for system in systems if block.key in (member.key for member in system.members)
     ]

@@ -26,6 +26,7 @@ class _Topology:
     hosts: dict[str, Endpoint]  # by id
     gpus: dict[str, Endpoint]  # by id
     uuids: dict[str, str | None]  # by id
+    endpoint_keys: frozenset[str]  # of all that could be read, other devices included
 
 
 class RedfishZones:
@@ -51,14 +52,9 @@ class RedfishZones:
                 for key in {member.key for member in zone.members}:
                     zones_with.setdefault(key, []).append(zone)
         self._zones_of = {name: zones_with.get(host.key, []) for name, host in found.hosts.items()}
-        gpus = []
-        for name, endpoint in found.gpus.items():
-            match self._hosts_in(zones_with.get(endpoint.key, [])):
-                case [] | [_] as owners:
-                    gpus.append(Gpu(name, found.uuids[name], next(iter(owners), None)))
-                case owners:
-                    problem = f"it is zoned with {' and '.join(owners)}"
-                    gpus.append(Gpu(name, found.uuids[name], None, problem))
+        gpus = (
+            self._gpu(found, name, zones_with.get(gpu.key, [])) for name, gpu in found.gpus.items()
+        )
         return Inventory(tuple(gpus), tuple(found.hosts))
 
     async def send(self, gpu: Gpu, host: str | None) -> str:
@@ -93,6 +89,17 @@ class RedfishZones:
     async def aclose(self) -> None:
         await self._client.aclose()
 
+    def _gpu(self, found: _Topology, name: str, zones: list[Zone]) -> Gpu:
+        uuid, owners = found.uuids[name], self._hosts_in(zones)
+        if len(owners) == 1:
+            return Gpu(name, uuid, owners[0])
+        if owners:
+            return Gpu(name, uuid, None, f"it is zoned with {' and '.join(owners)}")
+        for member in (member for zone in zones for member in zone.members):
+            if member.key not in found.endpoint_keys:  # it may be a host
+                return Gpu(name, uuid, None, f"it is zoned with {member.uri}, which is not listed")
+        return Gpu(name, uuid, None)
+
     def _hosts_in(self, zones: list[Zone]) -> list[str]:
         uris = {zone.uri for zone in zones}
         return [host for host, its in self._zones_of.items() if any(z.uri in uris for z in its)]
@@ -113,9 +120,9 @@ class RedfishZones:
                 "management address."
             )
         fabric, endpoints_uri, zones_uri = candidates[0]
-        found = _Topology(fabric, zones_uri, {}, {}, {})
-        # Strictly, or a host that could not be read would make its GPUs look free.
-        for endpoint in await self._client.members(endpoints_uri, Endpoint, strict=True):
+        endpoints = await self._client.members(endpoints_uri, Endpoint)
+        found = _Topology(fabric, zones_uri, {}, {}, {}, frozenset(each.key for each in endpoints))
+        for endpoint in endpoints:
             if _is_host(endpoint):
                 found.hosts[endpoint.id] = endpoint
             elif gpu := await self._gpu_behind(endpoint):
