@@ -131,6 +131,8 @@ class Installation(SiteClient):
         assert json.loads(subprocess.check_output(init, cwd=etc))["to_do"] == []
         for host in HOSTS:
             shutil.copytree(etc, self.etc(host), ignore=lambda *_: ["tls"], dirs_exist_ok=True)
+            config = self.etc(host) / "gputide.toml"  # Each host has an /etc/gputide of its own.
+            config.write_text(config.read_text().replace(str(etc), str(self.etc(host))))
         store_url = f"redis://:{self.passwords['redis']}@{CONTROL}:6379/0?socket_timeout=10"
         self.marker.env["GPUTIDE_STORE_URL"] = store_url
 
