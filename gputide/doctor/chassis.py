@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from gputide.config.schema import Config
-from gputide.fabric.drivers.base import ChassisDriver, Inventory
-from gputide.fabric.drivers.catalogue import open_driver
+from gputide.fabric.drivers import catalogue
+from gputide.fabric.drivers.base import Inventory
 from gputide.fabric.errors import ChassisError
 from gputide.fabric.preflight.findings import Finding
 from gputide.fabric.telemetry.readings import PortCounters
@@ -12,10 +12,10 @@ from gputide.site.settings import SiteSettings
 from gputide.wording import count
 
 
-async def check_chassis(config: Config, driver: ChassisDriver | None = None) -> list[Finding]:
+async def check_chassis(config: Config) -> list[Finding]:
     """It only reads."""
     try:
-        driver = driver or open_driver(config.chassis)
+        driver = catalogue.open_driver(config.chassis)
         try:
             inventory, ports = await driver.inventory(), await driver.ports()
         finally:

@@ -89,7 +89,7 @@ def _control_host(state: StateFolder, config: Config) -> Iterator[Finding]:
     yield check_folder("storage", state.root, may_be_made=True)
     if state.shared:
         yield check_folder("storage", state.shared)
-    if state.events.is_dir():
+    if any(state.events.glob("*")):
         yield _store(state, config)
     elif len(site.hosts) > 1:
         detail = "the site has no events yet"
