@@ -50,7 +50,11 @@ class Registry:
         return self._folder.versions()
 
     def info(self, version: str) -> ModelInfo:
-        return self._folder.info(version)
+        try:
+            return self._folder.info(version)
+        except ModelsError:
+            self._follower.nudge()  # Another host may have added it.
+            raise
 
     def refresh(self) -> None:
         """Catches up with what other hosts have written to S3."""

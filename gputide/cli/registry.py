@@ -99,9 +99,9 @@ def rollback(context: Context) -> None:
 def _desk(context: Context) -> AdminClient | ModelDesk:
     if site := context.running_site():
         return site
-    if context.config.storage.url:
+    if any(key.startswith("storage.") for key in context.configured):
         context.state.create()
-    open_registry(context.state.models, context.config.storage, context.say)
+        open_registry(context.state.models, context.config.storage, context.say)
     return ModelDesk(context.state)
 
 

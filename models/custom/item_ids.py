@@ -5,6 +5,7 @@ import io
 import json
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from gputide.models.importing.values.ids import read_ids
 _ID_HEADERS = [*ITEM_HEADERS["item"], "itemids", "items", "ids"]
 # Best first. The last two are a data frame's own row numbers.
 _INDEX_HEADERS = ("itemindex", "itemidx", "idx", "index", "position", "", "unnamed0")
+_TITLE_ROWS = 10
 _SEPARATORS = "\t;,|"
 
 
@@ -59,23 +61,15 @@ def _from_json(text: str) -> list[str]:
 
 
 def _from_table(text: str) -> list[str]:
-    lines = text.strip("\n ").split("\n")
-    lines = lines[1:] if lines[0].lower().strip('"').startswith("sep=") else lines
-    separator = max(_SEPARATORS, key=lambda mark: sum(mark in line for line in lines[:100]))
-    table = csv.reader(io.StringIO("\n".join(lines)), delimiter=separator, skipinitialspace=True)
-    rows = [[cell.strip() for cell in row] for row in table]
-    while rows and not any(rows[-1]):
-        rows.pop()
-    width = max(map(len, rows), default=0)
-    columns = [[row[n] if n < len(row) else "" for row in rows] for n in range(width)]
-    columns = [column for column in columns if any(column)]
-
+    columns = _columns(text)
     ranks = [(_rank_as_id_header(column[0]), column) for column in columns]
     if named := [(rank, column) for rank, column in ranks if rank is not None]:
         header, *ids = min(named, key=lambda pair: pair[0])[1]
         by_header = {header_keys(column[0])[0]: column[1:] for column in columns}
         if indices := next(filter(None, map(by_header.get, _INDEX_HEADERS)), None):
-            ids = _by_index(ids, indices)
+            # Only here is an empty row harmless: elsewhere, it would shift every later index.
+            pairs = [pair for pair in zip(ids, indices, strict=True) if any(pair)]
+            ids = _by_index([i for i, _ in pairs], [n.removesuffix(".0") for _, n in pairs])
     elif len(columns) == 2:
         header, ids = "ids", _paired(*columns)
     elif len(columns) <= 1:
@@ -83,6 +77,26 @@ def _from_table(text: str) -> list[str]:
     else:
         raise BadDataError("no column is headed item_id; put that header on the first line.")
     return list(read_ids(pa.array(ids, pa.string()), header, "item").to_pylist())
+
+
+def _columns(text: str) -> list[list[str]]:
+    """Those that hold anything, from the header on if there is one below a title."""
+    lines = text.strip("\n ").split("\n")
+    lines = lines[1:] if lines[0].lower().strip('"').startswith("sep=") else lines
+    separator = max(_SEPARATORS, key=lambda mark: sum(mark in line for line in lines[:100]))
+    table = csv.reader(io.StringIO("\n".join(lines)), delimiter=separator, skipinitialspace=True)
+    rows = [[cell.strip() for cell in row] for row in table]
+    while rows and not any(rows[-1]):
+        rows.pop()
+    headers = (n for n, row in enumerate(rows[:_TITLE_ROWS]) if _is_header(row))
+    rows = rows[next(headers, 0) :]
+    return [list(column) for column in zip_longest(*rows, fillvalue="") if any(column)]
+
+
+def _is_header(row: list[str]) -> bool:
+    """Takes both headers, since a lone word such as `book` may be an id."""
+    keys = {header_keys(cell)[0] for cell in row if cell}
+    return not (keys.isdisjoint(_ID_HEADERS) or keys.isdisjoint(_INDEX_HEADERS))
 
 
 def _rank_as_id_header(cell: str) -> int | None:

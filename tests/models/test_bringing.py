@@ -28,6 +28,7 @@ IDS = ["00417", "417", "Tee, größe M"]
         ("ids.csv", ',sku\n0,00417\n1,417\n2,"Tee, größe M"\n'),
         ("ids.csv", ',item_id,idx\n7,417,1\n8,00417,0\n9,"Tee, größe M",2\n'),
         ("ids.csv", 'sep=;\nTitle;Item ID\nA;="00417"\nB;417\nC;Tee, größe M\n;\n'),
+        ("ids.csv", "Our items\n\nindex;item_id\n0.0;00417\n;\n1.0;417\n2.0;Tee, größe M"),
         ("ids.tsv", "417\t1\nTee, größe M\t2\n00417\t0\n"),
         ("ids.json", '["00417", 417, "Tee, größe M"]'),
         ("ids.json", '{"item_ids": ["00417", "417", "Tee, größe M"]}'),
