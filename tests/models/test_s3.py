@@ -21,6 +21,8 @@ from tests.models.facts import model_facts
 from tests.s3_server import KEY, S3Server
 from tests.serving.shop import eventually
 
+pytestmark = pytest.mark.servers
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):

@@ -141,6 +141,7 @@ def test_from_another_machine_it_gets_the_sites_events(shop_folder, tmp_path, mo
     assert not (tmp_path / "laptop").exists()
 
 
+@pytest.mark.servers
 def test_the_site_refuses_a_model_that_needs_a_package_which_it_lacks(tmp_path):
     with pytest.raises(UsageError, match=r"mine.py, line 2.*'absent'. Install that package"):
         try_in_a_child(needing_an_absent_package(tmp_path))
