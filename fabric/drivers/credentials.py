@@ -21,7 +21,7 @@ def chassis_login(settings: ChassisSettings) -> tuple[str, str] | None:
         return None
     if settings.password_file:
         source = f"chassis.password_file {settings.password_file}"
-        password = _read_text(settings.password_file, source).strip("\r\n")
+        password = _read_text(settings.password_file, source).strip()
     else:
         source, password = PASSWORD_VARIABLE, os.getenv(PASSWORD_VARIABLE, "")
     if not password.strip() or not password.isprintable():

@@ -46,5 +46,5 @@ def test_a_mistake_in_the_settings_is_named(settings, message, monkeypatch):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_password_file_reads_the_same_however_it_was_saved(encoding, tmp_path):
     path = tmp_path / "password"
-    path.write_bytes("sé cret\r\n".encode(encoding))
+    path.write_bytes("sé cret \r\n \r\n".encode(encoding))
     assert chassis_login(ChassisSettings(username="me", password_file=path)) == ("me", "sé cret")
