@@ -73,7 +73,7 @@ class SyntheticShop:
     def _network(self) -> NextOrderNetwork:
         network = NextOrderNetwork(NetworkShape(len(self.item_ids)))
         aisles = torch.randn(self._aisles, network.shape.width) * network.item_embeddings.std()
-        network.item_embeddings += aisles[torch.arange(len(self.item_ids)) % self._aisles]
+        network.item_embeddings.add_(aisles[torch.arange(len(self.item_ids)) % self._aisles])
         return network
 
     def _counts(self) -> ShopCounts:
