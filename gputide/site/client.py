@@ -13,6 +13,7 @@ from gputide.controller.orders import Countermand, Order
 from gputide.controller.overrides import Override
 from gputide.controller.status import Status
 from gputide.controller.telemetry import Telemetry
+from gputide.diagnosis.report import Diagnosis
 from gputide.errors import GputideError, UsageError
 from gputide.site.record import read_record
 from gputide.site.tls import trusting
@@ -85,6 +86,10 @@ class AdminClient:
 
     def log(self, job_id: str, offset: int) -> bytes:
         return self._call("GET", f"{_job_path(job_id)}/log", params={"offset": offset}).content
+
+    def diagnosis(self, job_id: str) -> Diagnosis:
+        reply = self._json("GET", f"{_job_path(job_id)}/diagnosis", timeout=120)
+        return Diagnosis.model_validate(reply)
 
     def cancel(self, job_id: str) -> Job:
         return Job.model_validate(self._json("POST", f"{_job_path(job_id)}/cancel"))

@@ -4,6 +4,7 @@ from gputide.controller.database import open_database
 from gputide.controller.jobs import Job, JobQueue
 from gputide.controller.journal import Entry, Journal
 from gputide.controller.workspace import log_path, read_log
+from gputide.diagnosis.report import Diagnosis
 from gputide.state import StateFolder
 
 
@@ -25,6 +26,11 @@ class StoredSite:
 
     def log(self, job_id: str, offset: int) -> bytes:
         return read_log(log_path(self._state, self._jobs.get(job_id).id), offset)
+
+    def diagnosis(self, job_id: str) -> Diagnosis:
+        from gputide.diagnosis.jobs import diagnose_job  # Other commands start without it.
+
+        return diagnose_job(self._state.jobs / self._jobs.get(job_id).id)
 
 
 def _without_a_site(job: Job) -> Job:

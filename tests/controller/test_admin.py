@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from gputide.controller import admin
+from gputide.controller import job_routes
 from gputide.controller.workspace import log_path
 from tests.controller.fakes import CPU_RPS, GPU_RPS
 from tests.controller.world import QUIET_RPS, RUSH_RPS
@@ -25,6 +25,7 @@ def upload(call, name="train.py"):
     [
         ("GET", f"{JOBS}/job-9", 404, "not_found", "there is no job 'job-9'"),
         ("GET", f"{JOBS}/job-9/log", 404, "not_found", "there is no job 'job-9'"),
+        ("GET", f"{JOBS}/job-9/diagnosis", 404, "not_found", "there is no job 'job-9'"),
         ("POST", f"{JOBS}/job-9/cancel", 404, "not_found", "there is no job 'job-9'"),
         ("GET", "/api/v1/nothing", 404, "not_found", "Not Found"),
         ("DELETE", "/api/v1/status", 405, "method_not_allowed", "Not Allowed"),
@@ -94,7 +95,7 @@ def test_an_upload_serves_one_job(world, call):
 
 def test_uploads_that_no_job_will_use_are_removed(world, call, monkeypatch):
     assert call("POST", JOBS, json={"min_gpus": 3, "upload": upload(call)}).status_code == 400
-    monkeypatch.setattr(admin, "MAX_UPLOAD_BYTES", 10)
+    monkeypatch.setattr(job_routes, "MAX_UPLOAD_BYTES", 10)
     reply = call("POST", "/api/v1/uploads", content=b"x" * 11)
 
     assert (reply.status_code, reply.json()["error"]["code"]) == (413, "body_too_large")
