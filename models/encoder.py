@@ -1,16 +1,20 @@
 """From the shop's ids, times and event types to what one model reads."""
 
+import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from typing import cast
 
 import numpy as np
 
 from gputide.models.events.event import Seen
-from gputide.models.history import MAX_EVENTS, History
-from gputide.models.shop_days import ShopDays
+from gputide.models.history import MAX_EVENTS, History, pack_event
+from gputide.models.shop_days import DAY_US, ShopDays
 
 _UNKNOWN = -1
+# Below this, NumPy's cost for each call outweighs a Python loop.
+_FEW_EVENTS = 64
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Vocabulary:
 
 
 class Encoder:
-    """Runs on the gateway's event loop, so it keeps per-event work out of Python loops."""
+    """Runs on the gateway's event loop, so every microsecond counts."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
@@ -38,13 +42,12 @@ class Encoder:
         if not seen:
             return None
         item_ids, times, types, order_ids = zip(*seen[-MAX_EVENTS:], strict=True)
-        items = np.fromiter(map(self._index.get, item_ids, repeat(_UNKNOWN)), np.int64)
-        known = items != _UNKNOWN
-        if not known.any():
-            return None
-        kinds = np.fromiter(map(self._vocabulary.kind_of_type.__getitem__, types), np.int64)
-        times_us = np.array(_order_times(self._timed(times), order_ids), np.int64)[known]
-        return History.of(items[known], times_us, self._shop_days.days(times_us), kinds[known])
+        columns = (
+            _order_times(self._timed(times), order_ids),
+            map(self._index.get, item_ids, repeat(_UNKNOWN)),
+            map(self._vocabulary.kind_of_type.__getitem__, types),
+        )
+        return self._few(*columns) if len(seen) < _FEW_EVENTS else self._many(*columns)
 
     def cart(self, item_ids: Iterable[str]) -> History | None:
         items = np.unique(self.indices(item_ids))[:MAX_EVENTS]
@@ -53,17 +56,54 @@ class Encoder:
         kinds = np.full(len(items), self._vocabulary.kind_of_type["cart"])
         return History.cart(items, kinds)
 
-    def _timed(self, times: Sequence[int | None]) -> list[int]:
+    def _many(self, *columns: Iterable[int]) -> History | None:
+        times_us, items, kinds = (np.fromiter(column, np.int64) for column in columns)
+        if not (known := items != _UNKNOWN).any():
+            return None
+        times_us = times_us[known]
+        return History.of(items[known], times_us, self._shop_days.days(times_us), kinds[known])
+
+    def _few(self, *columns: Iterable[int]) -> History | None:
+        """The very bytes of `_many`, in one pass from the newest event."""
+        events = sorted([row for row in zip(*columns, strict=True) if row[1] != _UNKNOWN])
+        if not events:
+            return None
+        dates = self._vocabulary.dates
+        after_us = (dates[-1] + 1) * DAY_US
+        later = sorted({time_us // DAY_US for time_us, _, _ in events if time_us >= after_us})
+        packed, orders_ago, order_us, last_item, newest_day, days_ago = [], -1, None, None, 0.0, 0.0
+        for time_us, item, kind in reversed(events):
+            if time_us != order_us:
+                day = _day(time_us, dates, later)
+                newest_day = day if order_us is None else newest_day
+                orders_ago, order_us, days_ago = orders_ago + 1, time_us, newest_day - day
+            elif item == last_item:
+                continue
+            last_item = item
+            packed.append(pack_event(item, days_ago, orders_ago, kind))
+        return History(b"".join(packed))
+
+    def _timed(self, times: Sequence[int | None]) -> Sequence[int]:
         """Events without a time follow all that is known, a microsecond apart."""
+        if None not in times:
+            return cast(Sequence[int], times)
         known = [time_us for time_us in times if time_us is not None]
-        if len(known) == len(times):
-            return known
         now_us = max([self._vocabulary.newest_event_us, *known]) + 1
         return [now_us + n if time_us is None else time_us for n, time_us in enumerate(times)]
 
 
-def _order_times(times_us: list[int], order_ids: Sequence[str | None]) -> list[int]:
+def _day(time_us: int, dates: list[int], later: list[int]) -> float:
+    """`ShopDays.days` for one time. `later` has the history's own dates after the model's."""
+    date, rest_us = divmod(time_us, DAY_US)
+    if (whole := bisect.bisect_left(dates, date)) == len(dates):
+        return whole + later.index(date) + rest_us / DAY_US
+    return whole + rest_us / DAY_US if dates[whole] == date else whole
+
+
+def _order_times(times_us: Sequence[int], order_ids: Sequence[str | None]) -> Sequence[int]:
     """Gives all events with one order id the time of the first, as training does."""
+    if order_ids.count(None) == len(order_ids):
+        return times_us
     first_us = dict(zip(reversed(order_ids), reversed(times_us), strict=True))
     first_us.pop(None, None)
     return list(map(first_us.get, order_ids, times_us))

@@ -1,5 +1,6 @@
 """What the network reads about one shopper or cart, in a form that is cheap to send."""
 
+import struct
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ MAX_EVENTS = 500
 # Weakest first. An event's `kind` is an index into these.
 KINDS: tuple[EventType, ...] = ("view", "cart", "purchase")
 EVENT = np.dtype([("item", "<i4"), ("days_ago", "<f4"), ("orders_ago", "<i2"), ("kind", "i1")])
+pack_event = struct.Struct("<ifhb").pack
 
 
 class History(NamedTuple):

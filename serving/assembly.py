@@ -17,6 +17,7 @@ from gputide.serving.api.cors import Cors
 from gputide.serving.api.gateway import Gateway
 from gputide.serving.api.handlers import Handlers
 from gputide.serving.api.openapi import openapi_document
+from gputide.serving.connections import IDLE_S, Connection, drop_slow_clients
 from gputide.serving.device import DeviceScorer
 from gputide.serving.engine import Engine
 from gputide.serving.meter import Meter
@@ -27,8 +28,6 @@ from gputide.serving.scoring import Scorer
 from gputide.serving.specs import GatewaySpec
 from gputide.serving.store_client import StoreClient
 
-# Longer than the 60 s of common balancers, so that it is never we who close under a request.
-_KEEP_ALIVE_S = 75
 # Time for each busy connection to be told, in a reply, that it is closing.
 _PARTING_S = 2
 _LAST_REQUESTS_S = 5
@@ -48,13 +47,14 @@ class ReadyGateway:
         config = uvicorn.Config(
             self.app,
             interface="asgi3",
+            http=Connection,
             lifespan="off",
             ws="none",
             access_log=False,
             log_config=None,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_S,
+            timeout_keep_alive=IDLE_S,
             timeout_graceful_shutdown=_LAST_REQUESTS_S,
             ssl_certfile=self.spec.cert_file,
             ssl_keyfile=self.spec.key_file,
@@ -65,6 +65,7 @@ class ReadyGateway:
             followers = [
                 parts.create_task(follow_live_model(self.engine, self.registry.live_version)),
                 parts.create_task(self.engine.stock.follow()),
+                parts.create_task(drop_slow_clients(server.server_state.connections)),
             ]
             await (until or serving)
             await server.stop_accepting()

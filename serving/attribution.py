@@ -5,8 +5,8 @@ time, and answering a request writes nothing.
 """
 
 import base64
+import random
 import re
-import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from gputide.models.events.event import EventType
 
 # Stored with events, so a new layout needs a new first character.
 _REQUEST_ID = re.compile(r"1[0-9a-f]{20}\.(v[0-9]{1,9})(?:\.([\w-]+))?", re.ASCII)
+# An id is no secret, and so needs no system call. Its own, as a model's code may seed the module's.
+_unique = random.Random()
 
 
 class Origin(NamedTuple):
@@ -34,7 +36,7 @@ class Gain:
 
 
 def new_request_id(origin: Origin) -> str:
-    request_id = f"1{secrets.token_hex(10)}.{origin.model_version}"
+    request_id = f"1{_unique.getrandbits(80):020x}.{origin.model_version}"
     if origin.placement is None:
         return request_id
     return (

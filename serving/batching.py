@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gputide.serving.errors import NotScoredError
 from gputide.serving.scoring import Query, Ranking, Scorer
 from gputide.serving.speed import Speed
 
@@ -16,6 +15,8 @@ log = logging.getLogger(__name__)
 
 # A lane that gets no work cannot show that it has recovered, so its corrections lapse.
 _CORRECTIONS_LAST_S = 60
+_MOST_WAITING = 2048
+_LEAST_WAIT_S = 0.002
 
 
 class Lane:
@@ -52,11 +53,15 @@ class Patience:
     answer_s: float
 
 
-@dataclass(eq=False)
+@dataclass(slots=True)
 class _Waiting:
     query: Query
-    answer: asyncio.Future[Ranking]
-    expiry: asyncio.TimerHandle | None = None
+    answer: asyncio.Future[Ranking | None]
+    until_s: float
+
+    def settle(self, ranking: Ranking | None) -> None:
+        if not self.answer.done():
+            self.answer.set_result(ranking)
 
 
 class Batcher:
@@ -68,6 +73,8 @@ class Batcher:
         self._lanes: deque[Lane] = deque()
         self._waiting: deque[_Waiting] = deque()
         self._calls: set[asyncio.Task[None]] = set()
+        self._dispatching = False
+        self._expiry: asyncio.TimerHandle | None = None
 
     @property
     def queued(self) -> int:
@@ -84,26 +91,51 @@ class Batcher:
         """Batches under way finish. Without lanes, waiting queries are turned away at once."""
         self._lanes.remove(lane)
         while self._waiting and not self._lanes:
-            self._expire(self._waiting[0])
+            self._waiting.popleft().settle(None)
 
-    async def score(self, query: Query) -> Ranking:
-        if not self._lanes:
-            raise NotScoredError("no lane")
+    def score(self, query: Query, due_s: float) -> asyncio.Future[Ranking | None]:
+        """None if the lanes are too busy, too slow or broken. `due_s` is by the loop's clock.
+
+        A free lane takes even a query that is late, as that costs no other its turn.
+        """
         loop = asyncio.get_running_loop()
-        waiting = _Waiting(query, loop.create_future())
-        self._waiting.append(waiting)
-        self._dispatch()
-        if self._waiting:
-            waiting.expiry = loop.call_later(self._patience.queue_s, self._expire, waiting)
-        return await waiting.answer
+        answer: asyncio.Future[Ranking | None] = loop.create_future()
+        if not self._lanes or len(self._waiting) >= _MOST_WAITING:
+            answer.set_result(None)
+            return answer
+        until_s = min(loop.time() + self._patience.queue_s, due_s - self._patience.batch_s)
+        self._waiting.append(_Waiting(query, answer, until_s))
+        if not self._dispatching:
+            # Not at once: the other requests that this turn of the loop has read come along.
+            self._dispatching = True
+            loop.call_soon(self._dispatch)
+        return answer
 
     def _dispatch(self) -> None:
+        self._dispatching = False
         while self._waiting and (lane := self._least_busy()):
             lane.in_flight += 1
             batch, alone = self._take_batch(lane), lane.in_flight == 1
             call = asyncio.create_task(self._call(lane, batch, alone=alone))
             self._calls.add(call)
             call.add_done_callback(self._calls.discard)
+        if self._waiting and not self._expiry:
+            loop = asyncio.get_running_loop()
+            first_s = min(waiting.until_s for waiting in self._waiting)
+            self._expiry = loop.call_later(max(first_s - loop.time(), _LEAST_WAIT_S), self._expire)
+
+    def _expire(self) -> None:
+        self._expiry = None
+        self._drop_late()
+        self._dispatch()
+
+    def _drop_late(self) -> None:
+        now_s, waited, self._waiting = asyncio.get_running_loop().time(), self._waiting, deque()
+        for waiting in waited:
+            if waiting.until_s > now_s:
+                self._waiting.append(waiting)
+            else:
+                waiting.settle(None)
 
     def _least_busy(self) -> Lane | None:
         self._lanes.rotate()  # Equals take turns.
@@ -116,8 +148,6 @@ class Batcher:
         batch: list[_Waiting] = []
         while self._waiting and len(batch) < size and self._waiting[0].query.version == version:
             batch.append(self._waiting.popleft())
-            if expiry := batch[-1].expiry:
-                expiry.cancel()
         return batch
 
     async def _call(self, lane: Lane, batch: list[_Waiting], *, alone: bool) -> None:
@@ -130,25 +160,14 @@ class Batcher:
             if alone:  # Otherwise its time includes the batch ahead of it.
                 lane.correct(len(batch), clock() - began_s)
             for waiting, ranking in zip(batch, rankings, strict=True):
-                if not waiting.answer.done():
-                    waiting.answer.set_result(ranking)
+                waiting.settle(ranking)
             self._on_outcome(lane, True)
         except Exception as error:  # Whatever broke, the shopper must get the next best answer.
             log.warning("a batch of %d was not scored: %r", len(batch), error)
             self._on_outcome(lane, False)
         finally:
             for waiting in batch:
-                _turn_away(waiting)
+                waiting.settle(None)
             lane.in_flight -= 1
+            self._drop_late()
             self._dispatch()
-
-    def _expire(self, waiting: _Waiting) -> None:
-        self._waiting.remove(waiting)
-        if waiting.expiry:
-            waiting.expiry.cancel()
-        _turn_away(waiting)
-
-
-def _turn_away(waiting: _Waiting) -> None:
-    if not waiting.answer.done():
-        waiting.answer.set_exception(NotScoredError("no answer in time"))

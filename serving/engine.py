@@ -1,6 +1,7 @@
 """Answers a request for a list: from the model if it can be scored in time, else by popularity."""
 
 import itertools
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -39,12 +40,14 @@ class _Draft:
     excluded: set[str]
     categories: frozenset[str]
     degraded: bool
+    began_s: float
     source: Source = "popular"
 
     def answer(self, entries: Iterable[Entry]) -> Recommendation:
         request, version = self.request, self.shelf.model.version
-        kept = (entry for entry in entries if entry[0] not in self.excluded)
-        page = itertools.islice(kept, request.offset, request.offset + request.k)
+        if excluded := self.excluded:
+            entries = (entry for entry in entries if entry[0] not in excluded)
+        page = itertools.islice(entries, request.offset, request.offset + request.k)
         return Recommendation(
             request_id=new_request_id(Origin(version, request.placement)),
             items=[ScoredItem(str(item_id), round(score, 6)) for item_id, score in page],
@@ -82,9 +85,11 @@ class Engine:
     async def recommend(self, request: RecommendRequest) -> Recommendation:
         draft = await self._begin(request)
         shelf, categories = draft.shelf, draft.categories
-        recent = [seen.item_id for seen in reversed(draft.seen[-_RECENT_EVENTS:])]
         history = shelf.model.encode_history(draft.seen[-shelf.model.history_length :])
         ranked = await self._score(draft, history, shelf.select(categories))
+        if ranked is not None and shelf.new_items.is_empty:
+            return draft.answer(ranked)
+        recent = [seen.item_id for seen in reversed(draft.seen[-_RECENT_EVENTS:])]
         if ranked is None:
             near = draft.categories_of(recent)
             return draft.answer(composing.popular_near(shelf, categories, near))
@@ -115,6 +120,7 @@ class Engine:
         return draft.answer(composing.followed_by(known, [i for i in given if not shelf.knows(i)]))
 
     async def _begin(self, request: ListRequest, *, needs_history: bool = True) -> _Draft:
+        began_s = time.monotonic()
         stored: Sequence[Seen] | None = ()
         if needs_history and (request.user_id or request.session_id):
             limit = TAIL_LENGTH if request.exclude_seen else self.model.history_length
@@ -124,7 +130,9 @@ class Engine:
         if request.exclude_seen:
             excluded.update(event.item_id for event in seen)
         categories = frozenset(request.categories or ())
-        return _Draft(request, self.stock.shelf, seen, excluded, categories, stored is None)
+        return _Draft(
+            request, self.stock.shelf, seen, excluded, categories, stored is None, began_s
+        )
 
     async def _score(
         self, draft: _Draft, history: History | None, selection: Selection
@@ -135,11 +143,12 @@ class Engine:
         model, request = draft.shelf.model, draft.request
         # A batch is scored to its longest list, so none asks for more than it can get.
         k = max(1, min(request.offset + request.k, len(selection.most_popular_first)))
-        excluded = model.encode(list(draft.excluded))
+        excluded = model.encode(list(draft.excluded)) if draft.excluded else ()
         query = Query(model.version, history, k, excluded, selection.allowed)
-        scored = await self.scorers.score(query)
+        scored = await self.scorers.score(query, waited_s=time.monotonic() - draft.began_s)
         if scored is None:
             draft.degraded = True
             return None
         ranking, draft.source = scored
-        return [(model.item_ids[index], score) for index, score in ranking]
+        item_ids = model.item_ids
+        return [(item_ids[index], score) for index, score in ranking]

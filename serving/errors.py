@@ -13,10 +13,6 @@ class KeyFileError(ServingError):
     """A file of API keys cannot be used."""
 
 
-class NotScoredError(ServingError):
-    """A scorer was too busy, too slow or broken. The next one in line takes over."""
-
-
 class ApiError(ServingError):
     """Becomes the reply `{"error": {"code", "message"}}`."""
 

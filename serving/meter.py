@@ -1,6 +1,7 @@
 """Counts what a gateway does: against the SLO for the controller, and for Prometheus."""
 
 import copy
+import functools
 import os
 import secrets
 from collections.abc import Iterator, Sequence
@@ -64,6 +65,10 @@ class Meter:
             registry=self._registry,
         )
         self._registry.register(self)
+        # Looking a series up costs more than counting in it.
+        self._reply_series = functools.cache(self._replies.labels)
+        self._answer_series = functools.cache(self._answers.labels)
+        self._list_series = functools.cache(self._lists.labels)
 
     def arrived(self, *, shopper: bool) -> None:
         self._counts.arrivals += 1
@@ -77,13 +82,13 @@ class Meter:
             self._counts.missed += 1
         self._latency.observe(took_s)
         if answer:
-            self._answers.labels(answer.source, "true" if answer.degraded else "false").inc()
+            self._answer_series(answer.source, "true" if answer.degraded else "false").inc()
 
     def replied(self, route: str, status: int) -> None:
-        self._replies.labels(route, status).inc()
+        self._reply_series(route, status).inc()
 
     def shown(self, placement: str | None, version: str) -> None:
-        self._lists.labels(*self._labels(placement, version)).inc()
+        self._list_series(*self._labels(placement, version)).inc()
 
     def stored(self, events: Sequence[Event]) -> None:
         self._events.inc(len(events))

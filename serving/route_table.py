@@ -56,8 +56,8 @@ class RouteTable:
     def queued(self) -> int:
         return self._batcher.queued
 
-    async def score(self, query: Query) -> Ranking:
-        return await self._batcher.score(query)
+    def score(self, query: Query, due_s: float) -> asyncio.Future[Ranking | None]:
+        return self._batcher.score(query, due_s)
 
     def set_routes(self, routes: Sequence[Route]) -> None:
         if not self.reachable:

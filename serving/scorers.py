@@ -1,12 +1,11 @@
 """Gets a query scored in time: by a ranker, else on the gateway's own CPU."""
 
-import contextlib
+import asyncio
 from collections.abc import Callable
 from typing import Literal
 
 from gputide.serving.batching import Batcher, Lane, Patience
 from gputide.serving.device import DeviceScorer
-from gputide.serving.errors import NotScoredError
 from gputide.serving.pacing import BURST_S
 from gputide.serving.route_table import RouteTable
 from gputide.serving.scoring import Model, Query, Ranking, Scorer, warm_up_query
@@ -66,9 +65,13 @@ class Scorers:
         self._cpu_lane.measured(await self._cpu.load(version))
         return model
 
-    async def score(self, query: Query) -> tuple[Ranking, Literal["gpu", "cpu"]] | None:
-        with contextlib.suppress(NotScoredError):
-            return await self.rankers.score(query), "gpu"
-        with contextlib.suppress(NotScoredError):
-            return await self._cpu_batcher.score(query), "cpu"
+    async def score(
+        self, query: Query, waited_s: float = 0
+    ) -> tuple[Ranking, Literal["gpu", "cpu"]] | None:
+        """`waited_s` is how much of its time the request has already used."""
+        due_s = asyncio.get_running_loop().time() + self._budget_s - waited_s
+        if (ranking := await self.rankers.score(query, due_s)) is not None:
+            return ranking, "gpu"
+        if (ranking := await self._cpu_batcher.score(query, due_s)) is not None:
+            return ranking, "cpu"
         return None

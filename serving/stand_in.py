@@ -4,12 +4,14 @@ import logging
 
 import uvloop
 
+from gputide.serving import garbage
 from gputide.serving.assembly import assemble_gateway
 from gputide.serving.handover import serve_until_dismissed
 from gputide.serving.specs import GatewaySpec
 
 
 async def main(spec: GatewaySpec) -> None:
+    garbage.settle()
     gateway = await assemble_gateway(spec, connect_ranker=None)
     logging.info("standing in with model %s, on the CPU", gateway.engine.model.version)
     await serve_until_dismissed(gateway, spec.handover)

@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 
 _REMOTE_READERS = 4
 _RESTORE_AGAIN_S = 5
+_MOST_QUEUED = 1024
 
 
 class Cursor(NamedTuple):
@@ -70,6 +71,8 @@ class StoreClient:
         try:
             # A local read takes less time than handing it to a thread.
             return await self._readers.run(read) if self._inline.remote else read(self._inline)
+        except _BusyError:
+            return None
         except StoreUnavailableError as error:
             self._note_failure(error)
             return None
@@ -136,6 +139,10 @@ class StoreClient:
         self._outage = str(error)
 
 
+class _BusyError(StoreUnavailableError):
+    """The store works, but not as fast as it is asked to."""
+
+
 class _Workers:
     """Threads that each have the store open."""
 
@@ -144,10 +151,17 @@ class _Workers:
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix=name)
         self._own = threading.local()
         self._failed_at, self._failure = 0.0, ""
+        self._queued = 0
 
     async def run(self, work: Callable[[EventStore], Result]) -> Result:
+        if self._queued >= _MOST_QUEUED:
+            raise _BusyError(f"{self._queued} calls are waiting for the store")
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._pool, self._do, work, time.monotonic())
+        self._queued += 1
+        try:
+            return await loop.run_in_executor(self._pool, self._do, work, time.monotonic())
+        finally:
+            self._queued -= 1
 
     def _do(self, work: Callable[[EventStore], Result], queued_at: float) -> Result:
         # Or each caller in the queue would sit out the time-outs of all those before it.

@@ -11,21 +11,25 @@ from gputide.serving.errors import ApiError
 Headers = tuple[tuple[bytes, bytes], ...]
 
 
-@dataclass(slots=True)
 class Request:
-    scope: Scope
-    receive: Receive
-    arrived_at: float
+    __slots__ = ("_headers", "arrived_at", "receive", "scope")
+
+    def __init__(self, scope: Scope, receive: Receive, arrived_at: float) -> None:
+        self.scope = scope
+        self.receive = receive
+        self.arrived_at = arrived_at
+        self._headers: dict[bytes, bytes] = dict(reversed(scope["headers"]))
 
     def header(self, name: str) -> bytes:
-        wanted = name.encode()
-        headers: list[tuple[bytes, bytes]] = self.scope["headers"]
-        return next((value for key, value in headers if key == wanted), b"")
+        """The first of that name."""
+        return self._headers.get(name.encode(), b"")
 
     async def body(self) -> bytes:
         body = b""
         while True:
             message = await self.receive()
+            if message["type"] == "http.disconnect":
+                raise ApiError(400, "invalid_request", "The connection ended before the body did")
             chunk: bytes = message.get("body", b"")
             body += chunk
             if len(body) > MAX_BODY_BYTES:

@@ -18,6 +18,7 @@ from gputide.serving.errors import ApiError
 from gputide.serving.meter import Meter
 from gputide.serving.store_client import StoreClient
 
+_TEST_MARKS = (b"1", b"true", PROBE.encode())
 _read_recommend = Reader(schemas.RecommendRequest)
 _read_related = Reader(schemas.RelatedRequest)
 _read_rank = Reader(schemas.RankRequest)
@@ -112,17 +113,18 @@ class Handlers:
         asked: schemas.ListRequest,
         answering: Awaitable[schemas.Recommendation],
     ) -> Reply:
-        if request.header(TEST_HEADER) != PROBE.encode():
-            self._meter.arrived(shopper=not _is_test(request))
+        is_test = _is_test(request)
+        if not is_test or request.header(TEST_HEADER) != PROBE.encode():
+            self._meter.arrived(shopper=not is_test)
         answer = None
         try:
             answer = await answering
         finally:
             self._meter.answered(answer, time.monotonic() - request.arrived_at)
-        if not _is_test(request):
+        if not is_test:
             self._meter.shown(asked.placement, answer.model_version)
         return json_reply(answer)
 
 
 def _is_test(request: Request) -> bool:
-    return request.header(TEST_HEADER).lower() in (b"1", b"true", PROBE.encode())
+    return request.header(TEST_HEADER).lower() in _TEST_MARKS

@@ -95,7 +95,7 @@ class RankRequest(ListRequest, kw_only=True):
     k: Annotated[int, Meta(ge=1, le=MAX_LIST)] = MAX_LIST
 
 
-class ScoredItem(Struct):
+class ScoredItem(Struct, gc=False):
     item_id: str
     score: float
 

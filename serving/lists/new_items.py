@@ -56,6 +56,10 @@ class NewItems:
             merge_counts(self._shoppers, shoppers)
             self._busiest_in = None
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._groups or self._shoppers)
+
     def admits(self, item_id: str, categories: Categories) -> bool:
         if item := self._listed.get(item_id):
             return item.passes(categories)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ray import serve
 
-from gputide.serving import specs
+from gputide.serving import garbage, specs
 from gputide.serving.assembly import assemble_gateway, device_scorer
 from gputide.serving.errors import ServingError
 from gputide.serving.handover import serve_until_dismissed
@@ -59,6 +59,7 @@ class GatewayReplica:
 
     async def __init__(self) -> None:  # type: ignore[misc]
         spec = specs.GatewaySpec.from_environment()
+        garbage.settle()
         _log_to(spec.log)
         with _failure_logged("the gateway did not start"):
             # A handle's first call is slow, so each is kept for when its GPU comes back.

@@ -58,9 +58,10 @@ class Site:
     def wait(self, seconds):
         self.loop.run_until_complete(asyncio.sleep(seconds))
 
-    def sources(self, requests, versions=("v1",)):
+    def sources(self, requests, versions=("v1",), waited_s=0):
         async def ask(n):
-            scored = await self.scorers.score(Query(versions[n % len(versions)], n, k=1))
+            query = Query(versions[n % len(versions)], n, k=1)
+            scored = await self.scorers.score(query, waited_s)
             assert scored is None or scored[0] == [(n, 1.0)]
             return scored[1] if scored else "popular"
 
@@ -80,8 +81,8 @@ def site():
 
 def test_a_ranker_takes_all_that_waits_in_one_call(site):
     site.route("near")
-    assert site.sources(20) == ["gpu"] * 20
-    assert [len(batch) for batch in site.gpus["near"].batches] == [1, 1, 18]
+    assert site.sources(15) == ["gpu"] * 15
+    assert [len(batch) for batch in site.gpus["near"].batches] == [15]
 
 
 def test_a_batch_names_one_version(site):
@@ -95,8 +96,8 @@ def test_the_own_hosts_ranker_wins_a_tie_and_the_other_takes_the_overflow(site):
     for _ in range(3):
         site.sources(1)
     assert site.gpus["far"].batches == []
-    site.sources(2)
-    assert len(site.gpus["far"].batches) == 1
+    site.sources(30)
+    assert [len(batch) for batch in site.gpus["far"].batches] == [11]
 
 
 def test_the_cpu_answers_once_the_last_ranker_has_left(site):
@@ -109,6 +110,19 @@ def test_overload_drops_work_before_it_is_scored(site):
     sources = site.sources(100)
     assert 0 < sources.count("cpu") < 10
     assert sources.count("cpu") == sum(map(len, site.cpu.batches))
+
+
+def test_a_request_with_no_time_left_takes_a_free_device_but_waits_for_none(site):
+    assert site.sources(5).count("cpu") == 5
+    assert site.sources(5, waited_s=0.095).count("cpu") == 1
+
+
+def test_a_flood_fills_the_queue_only_so_far(site):
+    site.route("near")
+    most_queued = []
+    site.loop.call_later(0.001, lambda: most_queued.append(site.scorers.rankers.queued))
+    site.sources(3000)
+    assert 1900 < most_queued[0] <= 2048
 
 
 def test_a_frozen_ranker_is_covered_then_skipped_then_taken_back(site):

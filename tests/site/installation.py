@@ -149,6 +149,7 @@ class Installation(SiteClient):
         eventually((self.state_dir / "run" / "site.json").exists, "the controller")
         key = (self.etc("control") / "server.keys").read_text()
         self.connect(f"http://{CONTROL}:8080", "https://127.0.0.1:8100", key, self._trust)
+        eventually(lambda: _listens(CONTROL, 8080), "HAProxy")
         eventually(lambda: self.shop.get("/readyz").is_success, "a gateway")
 
 
