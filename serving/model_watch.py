@@ -1,6 +1,7 @@
 """Keeps a gateway on the registry's live model. The controller plays no part in a swap."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Callable
@@ -40,6 +41,7 @@ async def follow_live_model(
             if version and version != engine.model.version and (may_retry or version != failed):
                 await engine.switch_to(version)
                 log.info("now serving model %s", version)
+                gc.collect()  # The model that has gone is large, and may be held by a cycle.
         except Exception as error:  # Whatever is wrong with a new model, the old one serves on.
             if may_retry or version != failed:
                 log.error("still serving model %s: %s", engine.model.version, error)
