@@ -25,7 +25,8 @@ def storage_share(ranks: Sequence[Rank], samples: Sequence[Sample], disk: Findin
     loading = meanwhile / waited if waited else 0
     timed = [(name, spent) for rank in ranks for name, spent in rank.background.items()]
     timed = [(name, spent) for name, spent in timed if name in _DATA_PHASES]
-    if whole := sum(spent.wall_s for _, spent in timed):
+    # Threads that read and prepare side by side add up to more than the time there is.
+    if whole := min(len(ranks), sum(spent.wall_s for _, spent in timed)):
         reading = sum(spent.blocked_s for name, spent in timed if name == "read") / whole
         return max(0, min(reading, 1 - loading))
     if used is None:

@@ -99,7 +99,8 @@ def _odd_one(look: dict[str, float]) -> str | None:
     uses = sorted(look.values())
     if uses[1] >= BUSY and uses[1] - uses[0] >= _APART:
         return order[0]
-    return order[-1] if uses[-1] >= BUSY and uses[-1] - uses[-2] >= _APART else None
+    others_alike = uses[-2] - uses[0] < _APART
+    return order[-1] if others_alike and uses[-1] >= max(BUSY, uses[-2] + _APART) else None
 
 
 def judge_checkpoint(samples: Sequence[Sample], use: GpuUse) -> Finding:

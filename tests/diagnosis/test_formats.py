@@ -118,7 +118,7 @@ def test_the_two_are_lined_up_by_their_clocks(read):
 def test_our_format_by_hand(read):
     sample = {"time": "2026-03-01T01:00:00Z", "gpus": [{"utilization": 1, "tmp": 3}]}
     line = json.dumps(sample) + "\n"
-    for text in (json.dumps([sample] * 2, indent=2), line * 2 + line[:20]):
+    for text in (json.dumps([sample] * 2, indent=2), "# by hand\n" + line * 2 + line[:20]):
         [run] = read(text)
         assert [each.time for each in run.samples] == [1772326800] * 2
         assert run.notes == ["Fields that the format lacks were ignored: tmp."]

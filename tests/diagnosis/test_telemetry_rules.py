@@ -56,6 +56,7 @@ CASES = {
     "busy with all-reduce": ("communication", looks(FED, gpu=traffic(15e9, 15e9))),
     "NCCL spins for one": ("straggler", looks([0.99] * 7 + [0.55])),
     "gloo idles for one": ("straggler", looks([0.4, 0.95, 0.4, 0.4])),
+    "uneven, for no reason seen": ("unknown", looks([0, 0.64, 0, 0.93])),
     "stops while writing": ("checkpoint", saving([0] * 4)),
     "writes that stop nothing": ("gpu", saving(FED)),
     "a long start-up": (

@@ -88,9 +88,10 @@ def _read_file(path: Path) -> Run:
 
 def _lines(content: bytes) -> list[str]:
     try:
-        return "".join(decode(iter([content]))).split("\n")
+        lines = "".join(decode(iter([content]))).split("\n")
     except BadDataError:
         raise _NotTelemetryError(f"it is not text; give {_FORMATS}") from None
+    return ["" if line.lstrip().startswith(("#", "//", "```")) else line for line in lines]
 
 
 def _samples(lines: list[str], notes: list[str]) -> list[Sample]:

@@ -46,7 +46,7 @@ def json_records(lines: Sequence[str], most: int, notes: list[str]) -> list[tupl
         return [(f"sample {number}", each) for number, each in enumerate(values, 1)]
     taken = filled[:: math.ceil(len(filled) / most)]
     damaged = [number for number, line in taken if not _is_json(line)]
-    if damaged and damaged != [filled[-1][0]]:  # A kill may tear the last line.
+    if damaged and damaged != [len(lines)]:  # A kill may leave the last line without its end.
         notes.append(f"Lines that are not JSON were passed over; the first is line {damaged[0]}.")
     return [(f"line {number}", json.loads(line)) for number, line in taken if number not in damaged]
 
