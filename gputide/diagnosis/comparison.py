@@ -11,6 +11,7 @@ from gputide.wording import count
 
 # Runs differ by about this much for no reason.
 _AS_FAST = 0.95
+_CHANGED = 1.2
 
 
 def compare(runs: Sequence[Run]) -> Diagnosis:
@@ -75,6 +76,9 @@ def _as_fast(main: Diagnosis) -> int | None:
         if each.gpus and each.samples_per_s and (each.seconds or 0) >= LEAST_SECONDS
     }
     if main.gpus not in speeds:
+        return None
+    # Fewer GPUs cannot get more out of the same disk, cores or link: something else has changed.
+    if main.bottleneck in SHARED and max(speeds.values()) > _CHANGED * speeds[main.gpus]:
         return None
     enough = min(gpus for gpus, speed in speeds.items() if speed >= _AS_FAST * max(speeds.values()))
     return enough if enough < max(speeds) else None

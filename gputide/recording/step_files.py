@@ -114,6 +114,6 @@ def read_windows(path: Path) -> list[Window]:
     windows = []
     with contextlib.suppress(OSError):
         for line in spread_lines(path, _MOST_BYTES):
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(ValueError, msgspec.MsgspecError):
                 windows.append(msgspec.json.decode(line, type=Window))
     return [each for each in windows if each.version == VERSION]

@@ -44,7 +44,7 @@ def read_samples(path: Path) -> list[Sample]:
     samples = []
     with contextlib.suppress(FileNotFoundError):
         for line in spread_lines(path, _MOST_BYTES):
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(ValueError, msgspec.MsgspecError):
                 record = msgspec.json.decode(line, type=dict)
                 if record.get("version") == VERSION:
                     samples.append(msgspec.convert(record, Sample))

@@ -106,6 +106,11 @@ def test_files_go_together_in_any_order_or_as_one(read):
     assert compare(runs[0]).bottleneck == "storage"
 
 
+def test_one_tools_lines_are_not_taken_for_the_others(read):
+    [run] = read(("disks\nDevice rMB/s wMB/s\nsda 77.5 0\n" + SMI) * 3)
+    assert [(len(each.gpus), len(each.host.disks)) for each in run.samples] == [(2, 1)] * 3
+
+
 def test_the_two_are_lined_up_by_their_clocks(read):
     smi = "timestamp, index, utilization.gpu [%]\n"
     smi += "2026/03/01 23:59:58.5, 0, 90\n2026/03/02 00:00:00.5, 0, 10\n"

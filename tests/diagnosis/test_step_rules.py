@@ -5,6 +5,7 @@ import pytest
 from gputide.diagnosis.jobs import diagnose_job
 from gputide.diagnosis.ranks import rank_of
 from gputide.diagnosis.verdict import diagnose
+from gputide.fabric.telemetry.job import JobReading
 from gputide.recording.step_files import Spent
 from tests.diagnosis.synthetic import FULL_HDD, blocked, busy, looks, timed, window, write_job
 
@@ -93,6 +94,13 @@ def test_a_job_that_was_no_faster_on_eight_gpus_needs_four(tmp_path, simulated, 
     found = diagnose_job(tmp_path)
     assert [size.samples_per_s for size in found.sizes] == pytest.approx([2, 4, 4.08])
     assert (found.bottleneck, len(found.ranks), found.useful_gpus) == ("communication", 8, useful)
+
+
+def test_a_slow_first_attempt_with_a_cold_cache_sets_no_cap(tmp_path):
+    attempt(tmp_path, 1, 8, STARVING, 30, job=JobReading(cores_used=3.2))
+    attempt(tmp_path, 2, 4, HEALTHY, 100)
+    found = diagnose_job(tmp_path)
+    assert (found.bottleneck, found.useful_gpus) == ("storage", None)
 
 
 def test_a_cap_lasts_until_the_disk_has_room(tmp_path):

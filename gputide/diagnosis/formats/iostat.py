@@ -8,6 +8,7 @@ from typing import Any
 from gputide.errors import UsageError
 
 _FIGURE = re.compile(r"(\d+(?:[.,]\d+)?)([%BkMGT]?)")
+_DEVICE = re.compile(r"[A-Za-z/][\w./!:-]*")
 _CLOCK = re.compile(r"(?<![\d:])(\d{1,2}):(\d\d):(\d\d)(?:\s?([AP]M))?", re.IGNORECASE)
 # iostat's megabyte is 5% larger than ours. It is taken as ours, so that the figures in a
 # diagnosis are those that `iostat -m` shows.
@@ -39,7 +40,7 @@ class _TextReader:
         self._wrapped: list[str] = []
 
     def take(self, line: str) -> None:
-        words, self._wrapped = self._wrapped + line.split(), []
+        words, wrapped, self._wrapped = line.split(), self._wrapped, []
         names = [word.lower().strip("%:") for word in words]
         if names[:1] == ["linux"]:
             self._since_boot, self._columns = True, []
@@ -51,7 +52,7 @@ class _TextReader:
             if len(words) == len(self._columns) - 1 and all(map(_FIGURE.fullmatch, words)):
                 self.reports[-1].cpu = _figures(dict(zip(self._columns[1:], words, strict=True)))
         elif self._columns:
-            self._take_disk(words)
+            self._take_disk(wrapped + words if _FIGURE.fullmatch(words[0]) else words)
 
     def _start_table(self, names: list[str]) -> None:
         # With -h a report has several tables, so it ends only when one of them comes again.
@@ -67,7 +68,7 @@ class _TextReader:
         elif len(words) == len(self._columns):
             cells = dict(zip(self._columns, words, strict=True))
             name = cells.pop("device")
-            if figures := _figures(cells):
+            if _DEVICE.fullmatch(name) and (figures := _figures(cells)):
                 self.reports[-1].disks.setdefault(name.removeprefix("/dev/"), {}).update(figures)
 
 

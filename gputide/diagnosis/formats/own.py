@@ -23,7 +23,7 @@ def read_own(records: Sequence[tuple[str, object]], notes: list[str]) -> list[Sa
             complete = _completed(record)
             samples.append(msgspec.convert(complete, Sample, strict=False))
             ignored.update(_check(complete, msgspec.to_builtins(samples[-1]), ""))
-        except ValueError as error:
+        except (ValueError, msgspec.MsgspecError) as error:
             raise UsageError(f"{place}: {error}; docs/diagnose.md has the format") from None
     names = ", ".join(sorted(ignored))
     if not any(each.gpus or each.host or each.job for each in samples):
