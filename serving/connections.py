@@ -37,7 +37,7 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self._corked.flush()
         self._sends_by_s = min(self._sends_by_s, self.clock() + IDLE_S)
-        super().on_response_complete()  # type: ignore[no-untyped-call]
+        super().on_response_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()

@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from gputide.cli import (
+    bench_storage,
+    diagnosing,
     evaluating,
     fabric,
     importing,
@@ -48,6 +50,7 @@ add_command(app, "shadow", overrides.shadow, remote=True)
 add_command(app, "import", importing.import_files)
 add_command(app, "train", training.train, remote=True)
 add_command(app, "evaluate", evaluating.evaluate)
+add_command(app, "diagnose", diagnosing.diagnose, remote=True)
 add_command(app, "simulate", simulating.simulate)
 add_command(app, "loadtest", load.loadtest)
 add_command(app, "simulator", simulator.simulator, reports=False)
@@ -80,6 +83,10 @@ add_command(fabric_app, "list", fabric.list_gpus, remote=True)
 add_command(fabric_app, "attach", fabric.attach, remote=True)
 add_command(fabric_app, "detach", fabric.detach, remote=True)
 app.add_typer(fabric_app, name="fabric")
+
+bench_app = typer.Typer(help="Measure this machine.", no_args_is_help=True)
+add_command(bench_app, "storage", bench_storage.storage)
+app.add_typer(bench_app, name="bench")
 
 
 def _print_version(asked: bool) -> None:
