@@ -21,6 +21,10 @@ class Recorder:
         self._stopped_at_s = 0.0
         self._overrun_s = 0.0  # how long answers went on arriving after the last play
 
+    @property
+    def misses(self) -> int:
+        return self._total.misses
+
     def start_playing(self, now_s: float) -> None:
         if self._first_start_s is None:
             self._first_start_s = now_s

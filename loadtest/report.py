@@ -3,23 +3,21 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from hdrh.histogram import HdrHistogram
+import msgspec
+
+from gputide.loadtest.durations import Durations
 
 UNSENT = "unsent"
-LONGEST_US = 3_600_000_000
-SIGNIFICANT_DIGITS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Answered:
+class Answered(msgspec.Struct, frozen=True, gc=False):
     latency_ms: float  # from the intended send time
     source: str
     model_version: str
     degraded: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Failed:
+class Failed(msgspec.Struct, frozen=True, gc=False):
     kind: str
 
 
@@ -48,19 +46,22 @@ class Tally:
 
     def __init__(self, threshold_ms: float) -> None:
         self._threshold_ms = threshold_ms
-        self._latencies_us = HdrHistogram(1, LONGEST_US, SIGNIFICANT_DIGITS)
+        self._latencies = Durations(significant_digits=3)
         self._good = 0
         self._degraded = 0
         self._sources: Counter[str] = Counter()
         self._model_versions: Counter[str] = Counter()
         self._errors: Counter[str] = Counter()
 
+    @property
+    def misses(self) -> int:
+        return self._sources.total() + self._errors.total() - self._good
+
     def add(self, outcome: Outcome) -> None:
         if isinstance(outcome, Failed):
             self._errors[outcome.kind] += 1
             return
-        # The histogram would silently drop a value outside its range.
-        self._latencies_us.record_value(min(max(round(outcome.latency_ms * 1000), 1), LONGEST_US))
+        self._latencies.add(outcome.latency_ms)
         self._sources[outcome.source] += 1
         self._model_versions[outcome.model_version] += 1
         if outcome.degraded:
@@ -72,7 +73,6 @@ class Tally:
         """`answering_s` is the time over which the answers came."""
         answered, failed = self._sources.total(), self._errors.total()
         requests = answered + failed
-        latencies_us = self._latencies_us
         return Report(
             requests=requests,
             failed=failed,
@@ -80,9 +80,9 @@ class Tally:
             degraded=self._degraded,
             offered_rps=offered_rps,
             achieved_rps=per_second(answered, answering_s),
-            p50_ms=latencies_us.get_value_at_percentile(50) / 1000 if answered else None,
-            p99_ms=latencies_us.get_value_at_percentile(99) / 1000 if answered else None,
-            max_ms=latencies_us.get_max_value() / 1000 if answered else None,
+            p50_ms=self._latencies.percentile_ms(50),
+            p99_ms=self._latencies.percentile_ms(99),
+            max_ms=self._latencies.percentile_ms(100),
             slo_attainment=self._good / requests if requests else None,
             sources=dict(self._sources),
             model_versions=dict(self._model_versions),

@@ -1,36 +1,49 @@
 """Request bodies that make the gateway do its real work."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import aclosing
 from itertools import accumulate, count
 from random import Random
 from typing import Any
 
+from gputide.loadtest.connections import Failure
 from gputide.loadtest.errors import LoadTestError
-from gputide.loadtest.gateway_client import Failure, GatewayClient, recommend_url
+from gputide.loadtest.target import Target, read_gateway_reply
 
 ITEMS_TO_DISCOVER = 100
 DISCOVERY_TIMEOUT_S = 10
 LONGEST_VISIT = 10
 
 
-async def discover_items(url: str, api_key: str | None = None) -> list[str]:
+async def discover_items(target: Target | str) -> list[str]:
     """Ids that the gateway knows, most popular first: its answer to a shopper with no history."""
-    client = GatewayClient(
-        recommend_url(url), test_traffic=True, timeout_s=DISCOVERY_TIMEOUT_S, api_key=api_key
-    )
-    async with aclosing(client):
-        reply = await client.recommend({"k": ITEMS_TO_DISCOVER})
-    if isinstance(reply, Failure) and reply.kind == "http_401":
-        raise LoadTestError(f"The gateway at {url} wants one of its keys; set GPUTIDE_API_KEY.")
-    if isinstance(reply, Failure):
+    if isinstance(target, str):
+        target = Target(target)
+    result = await target.ask({"k": ITEMS_TO_DISCOVER}, DISCOVERY_TIMEOUT_S)
+    if isinstance(result, Failure):
+        raise _no_gateway(target.url, result)
+    try:
+        items = read_gateway_reply(result).items
+    except ValueError as error:
+        raise _no_gateway(target.url, Failure("bad_reply", str(error))) from None
+    if not items:
         raise LoadTestError(
-            f"No gateway answers at {url} ({reply.kind}: {reply.detail}); check that the site is "
-            "up, and that this is one of the gateway URLs that `gputide status` lists."
+            f"The gateway at {target.url} lists no items; import events and train first."
         )
-    if not reply.items:
-        raise LoadTestError(f"The gateway at {url} lists no items; import events and train first.")
-    return [item.item_id for item in reply.items]
+    return [item.item_id for item in items]
+
+
+def _no_gateway(url: str, failure: Failure) -> LoadTestError:
+    if failure.kind == "http_401":
+        return LoadTestError(f"The gateway at {url} wants one of its keys; set GPUTIDE_API_KEY.")
+    advice = (
+        "set tls.ca_file to the authority that signed its certificate"
+        if "CERTIFICATE_VERIFY_FAILED" in failure.detail
+        else "check that the site is up, and that this is one of the gateway URLs that "
+        "`gputide status` lists"
+    )
+    return LoadTestError(
+        f"No gateway answers at {url} ({failure.kind}: {failure.detail}); {advice}."
+    )
 
 
 def browsing_bodies(item_ids: Sequence[str], rng: Random) -> Iterator[dict[str, Any]]:

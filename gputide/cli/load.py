@@ -31,6 +31,7 @@ def loadtest(
     """Send open-loop load, with latency counted from each request's intended time."""
     from gputide.loadtest.generator import LoadGenerator
     from gputide.loadtest.shoppers import browsing_bodies, discover_items
+    from gputide.loadtest.target import Target
 
     if not rate > 0:
         raise UsageError(f"--rate {rate:g} would send nothing; give a rate above 0")
@@ -47,7 +48,9 @@ def loadtest(
         raise UsageError("GPUTIDE_API_KEY must hold one key, in ASCII characters")
 
     async def run() -> "Report":
-        bodies = browsing_bodies(await discover_items(target, key), random.Random(0))
+        bodies = browsing_bodies(
+            await discover_items(Target(target, api_key=key)), random.Random(0)
+        )
         context.say(f"Sending load to {target} for {duration:g} s")
         async with LoadGenerator(
             target, bodies, threshold_ms=threshold_ms, api_key=key
