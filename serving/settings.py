@@ -20,7 +20,12 @@ class SloSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
 
 
 class RankerSettings(BaseModel, frozen=True, extra="forbid"):
-    backend: Literal["torch"] = Field("torch", description="What runs the model on a GPU.")
+    backend: Literal["torch", "triton"] = Field(
+        "torch", description="What runs the model on a GPU: torch or triton."
+    )
+    triton_dir: Path | None = Field(
+        None, description="Holds Triton's bin and backends. Unset, tritonserver must be on PATH."
+    )
 
 
 class ApiSettings(BaseModel, frozen=True, extra="forbid"):

@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import TypeAdapter
 
-from gputide.serving.settings import ApiSettings
+from gputide.serving.settings import ApiSettings, RankerSettings
 
 RANKER_DEPLOYMENT = "ranker"
 _SPEC_VARIABLE = "GPUTIDE_SPEC"
@@ -38,6 +38,7 @@ class RankerSpec(_Spec):
     registry: Path
     paced_rps: float | None
     log: Path
+    settings: RankerSettings
 
 
 @dataclass(frozen=True)

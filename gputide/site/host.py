@@ -33,7 +33,10 @@ def run_agent(
     state, config, own = plan.state, plan.config, plan.host(name)
     rankers = {
         gpu.uuid: RankerSpec(
-            state.models, _paced(plan, config.sim.gpu_rps), state.logs / f"ranker-{gpu.id}.log"
+            state.models,
+            _paced(plan, config.sim.gpu_rps),
+            state.logs / f"ranker-{gpu.id}.log",
+            config.ranker,
         ).environment()
         for gpu in plan.pool.gpus
     }

@@ -7,13 +7,14 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import ray
 from ray import serve
 
 from gputide.serving import garbage, specs
 from gputide.serving.assembly import assemble_gateway, device_scorer
 from gputide.serving.errors import ServingError
 from gputide.serving.handover import serve_until_dismissed
-from gputide.serving.scoring import Query, Ranking
+from gputide.serving.scoring import Query, Ranking, Scorer
 from gputide.serving.speed import Speed
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,11 @@ class RankerReplica:
         spec = specs.RankerSpec.from_environment()
         _log_to(spec.log)
         with _failure_logged("the ranker did not start"):
-            self._scorer = device_scorer(spec.registry, spec.paced_rps, use_gpu=True)
+            self._scorer = (
+                _triton_scorer(spec)
+                if spec.settings.backend == "triton"
+                else device_scorer(spec.registry, spec.paced_rps, use_gpu=True)
+            )
 
     async def load(self, version: str) -> Speed:
         with _failure_logged(f"model {version} was not loaded"):
@@ -35,6 +40,14 @@ class RankerReplica:
     async def score(self, batch: Sequence[Query]) -> list[Ranking]:
         with _failure_logged("a batch was not scored"):
             return await self._scorer.score(batch)
+
+
+def _triton_scorer(spec: specs.RankerSpec) -> Scorer:
+    # Imported here so that gateways and torch's rankers do not pay for tritonclient.
+    from gputide.serving.triton.server import triton_scorer
+
+    # The node's folder is this lease's alone, and is emptied for the next one.
+    return triton_scorer(spec, Path(ray.get_runtime_context().get_temp_dir(), "triton"))
 
 
 class RemoteRanker:

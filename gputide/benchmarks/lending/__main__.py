@@ -1,4 +1,4 @@
-"""Usage: python -m gputide.benchmarks.lending surge|cycles|agreement"""
+"""Usage: python -m gputide.benchmarks.lending surge|cycles|agreement|triton"""
 
 import argparse
 import json
@@ -6,8 +6,9 @@ import json
 from gputide.benchmarks.lending.agreement import agreement
 from gputide.benchmarks.lending.cycles import cycles
 from gputide.benchmarks.lending.surge import surge
+from gputide.benchmarks.lending.triton import triton
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (surge, cycles, agreement)}
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (surge, cycles, agreement, triton)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("benchmark", choices=BENCHMARKS)

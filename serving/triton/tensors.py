@@ -1,0 +1,96 @@
+"""A batch and its rankings as the tensors that travel to Triton and back."""
+
+import io
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputide.models.history import History
+from gputide.serving.scoring import Model, Query, Ranking, unpack
+
+Tensors = Mapping[str, NDArray[Any]]
+
+# Raise it when the tensors below change.
+FORMAT = 1
+_NONE = -1
+
+
+class _Row(NamedTuple):
+    """One query. Its events and exclusions follow those of the row before."""
+
+    event_bytes: int
+    is_cart: int
+    k: int
+    exclusions: int
+    mask: int
+
+
+class Signature(NamedTuple):
+    datatype: str
+    dims: list[int]
+    optional: bool = False
+
+
+INPUTS = {
+    "queries": Signature("INT32", [-1, len(_Row._fields)]),
+    "events": Signature("UINT8", [-1]),
+    # Left out when empty: Triton cannot hand an empty tensor over.
+    "excluded": Signature("INT32", [-1], optional=True),
+    "masks": Signature("UINT8", [-1, -1], optional=True),
+}
+OUTPUTS = {"items": Signature("INT32", [-1, -1]), "scores": Signature("FP32", [-1, -1])}
+
+
+def from_batch(batch: Sequence[Query]) -> Tensors:
+    masks = list(dict.fromkeys(query.allowed for query in batch if query.allowed))
+    rows = [
+        _Row(
+            len(query.history.packed),
+            query.history.is_cart,
+            query.k,
+            len(query.excluded),
+            masks.index(query.allowed) if query.allowed else _NONE,
+        )
+        for query in batch
+    ]
+    excluded = itertools.chain.from_iterable(query.excluded for query in batch)
+    tensors: Tensors = {
+        "queries": np.array(rows, np.int32),
+        "events": np.frombuffer(b"".join(query.history.packed for query in batch), np.uint8),
+        "excluded": np.fromiter(excluded, np.int32),
+        "masks": np.array([np.frombuffer(mask, np.uint8) for mask in masks]),
+    }
+    return {name: tensor for name, tensor in tensors.items() if tensor.size}
+
+
+def rank(model: Model, tensors: Tensors) -> Tensors:
+    """What happens inside Triton."""
+    rows = list(map(_Row._make, tensors["queries"].tolist()))
+    events = io.BytesIO(tensors["events"].tobytes())
+    excluded = iter(tensors["excluded"].tolist() if "excluded" in tensors else ())
+    masks = [unpack(mask.tobytes(), len(model.item_ids)) for mask in tensors.get("masks", ())]
+    rankings = model.top_k(
+        [History(events.read(row.event_bytes), bool(row.is_cart)) for row in rows],
+        max(row.k for row in rows),
+        [list(itertools.islice(excluded, row.exclusions)) for row in rows],
+        [None if row.mask == _NONE else masks[row.mask] for row in rows],
+    )
+    return _padded([ranking[: row.k] for ranking, row in zip(rankings, rows, strict=True)])
+
+
+def to_rankings(tensors: Tensors) -> list[Ranking]:
+    lengths = (tensors["items"] != _NONE).sum(axis=1).tolist()
+    rows = zip(tensors["items"].tolist(), tensors["scores"].tolist(), lengths, strict=True)
+    return [list(zip(items[:n], scores[:n], strict=True)) for items, scores, n in rows]
+
+
+def _padded(rankings: Sequence[Ranking]) -> Tensors:
+    shape = len(rankings), max(1, *map(len, rankings))
+    items, scores = np.full(shape, _NONE, np.int32), np.zeros(shape, np.float32)
+    for row, ranking in enumerate(rankings):
+        if ranking:
+            items[row, : len(ranking)], scores[row, : len(ranking)] = zip(*ranking, strict=True)
+    return {"items": items, "scores": scores}
