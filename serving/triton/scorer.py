@@ -1,7 +1,6 @@
 """A ranker's scorer on Triton: holds two versions, and starts the server again when it fails."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -111,8 +110,10 @@ class TritonScorer:
             in_use = list(self._held)[-1:]
             await self._stop()
         for version in in_use:
-            with contextlib.suppress(Exception):  # A gateway's next call meets and logs it.
+            try:
                 await self.load(version)
+            except Exception as error:  # A gateway's next call tries again.
+                log.error("model %s was not loaded again: %s", version, error)
 
     async def _stop(self) -> None:
         server, self._server, self._held = self._server, None, {}
