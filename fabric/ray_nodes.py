@@ -73,7 +73,7 @@ class RayCluster:
             **_EVERY_NODE,
             "RAY_ADDRESS": self.address,
             "RAY_AUTH_TOKEN_PATH": str(self.token_path),
-            "RAY_TMPDIR": str(self.scratch),
+            "RAY_TMPDIR": str(self.scratch / "tmp"),
             # A job's `python` and `torchrun` must match the cluster's.
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.getenv("PATH", "")]),
         }

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -59,6 +60,8 @@ def init(
     }
     settings = {"schedule.nightly": "02:00"} | {k: v for k, v in settings.items() if v is not None}
     settings.pop("site.hosts", None)
+    if settings.get("store.url") == os.getenv("GPUTIDE_STORE_URL", "").strip():
+        del settings["store.url"]  # It was put there to be kept out of files.
     config = config_of(settings)
     hosts: list[HostSettings] = []
     left_out: list[str] = []

@@ -165,7 +165,7 @@ def _explain_host(error: ErrorDetails, rule: str) -> str:
     match error["loc"][2:]:
         case (int(index), *names) if names:
             if error["type"] == "extra_forbidden":
-                rule = "a host has only name, address and gpus"
+                rule = "a host has only name, address, gpus and chassis_ids"
             shown = "" if error["type"] == "missing" else f" cannot be {error['input']!r}"
             return f"site.hosts, host number {index + 1}: {names[0]}{shown}: {rule}"
     return f"site.hosts: {rule}; give each host a [[site.hosts]] table, as `gputide init` does"

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gputide.config.loading import KEYS
+from gputide.config.loading import KEYS, config_of
 from gputide.errors import UsageError
 from gputide.fabric.drivers.base import Inventory
 from gputide.site.settings import HostSettings
@@ -44,20 +44,21 @@ def hosts_in(
         raise UsageError(f"the chassis has no host {unknown[0]}; it lists {known}")
     owners = {gpu.host for gpu in inventory.gpus}
     names = [name for name in inventory.hosts if name in (addresses or owners)]
-    gpus: dict[str, dict[str, str]] = {name: {} for name in names}
-    left_out = []
-    for gpu in inventory.gpus:
-        if gpu.host in gpus:
-            # A host knows its GPUs only by UUID, and not every chassis reports them.
-            number = 1 + sum(map(len, gpus.values()))
-            if gpu.uuid:
-                gpus[gpu.host][f"gpu-{number}"] = gpu.uuid
-            else:
-                left_out.append(f"{gpu.id}, as the chassis gives no UUID for it")
-        else:
-            left_out.append(f"{gpu.id}, which is {f'on {gpu.host}' if gpu.host else 'on no host'}")
-    hosts = [HostSettings(name=n, address=addresses.get(n), gpus=gpus[n]) for n in names]
-    return hosts, left_out
+    ours = {f"gpu-{n}": g for n, g in enumerate((g for g in inventory.gpus if g.host in names), 1)}
+    tables = [
+        {
+            "name": name,
+            "address": addresses.get(name),
+            "gpus": {short: g.uuid or "" for short, g in ours.items() if g.host == name},
+            "chassis_ids": {
+                short: g.id for short, g in ours.items() if g.host == name and not g.uuid
+            },
+        }
+        for name in names
+    ]
+    others = (gpu for gpu in inventory.gpus if gpu.host not in names)
+    left_out = [f"{gpu.id}, which is on {gpu.host or 'no host'}" for gpu in others]
+    return list(config_of({"site.hosts": tables}).site.hosts), left_out
 
 
 def render(settings: Mapping[str, Any], hosts: list[HostSettings]) -> str:
@@ -92,13 +93,18 @@ def _hosts(hosts: list[HostSettings]) -> Iterator[str]:
     yield "# Each GPU host: the chassis's name for it, its address on the private network, and the"
     yield "# GPUs that serve on it. Devices and hosts that are not listed are left alone."
     for host in hosts:
-        gpus = ", ".join(f"{name} = {_toml(uuid)}" for name, uuid in host.gpus.items())
         yield "[[site.hosts]]"
         yield f"name = {_toml(host.name)}"
         yield f"address = {_toml(host.address or '')}"
-        yield f"gpus = {{ {gpus} }}" if gpus else "gpus = {}"
+        yield f"gpus = {_inline(host.gpus)}"
+        if host.chassis_ids:
+            yield f"chassis_ids = {_inline(host.chassis_ids)}"
         if host is not hosts[-1]:
             yield ""
+
+
+def _inline(table: Mapping[str, str]) -> str:
+    return "{ " + ", ".join(f"{name} = {_toml(value)}" for name, value in table.items()) + " }"
 
 
 def _toml(value: object) -> str:

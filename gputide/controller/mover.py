@@ -7,13 +7,13 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gputide.controller.journal import Journal, Placement
+from gputide.controller.journal import Journal, Placement, utc_now
 from gputide.controller.pool import PoolGpu
 from gputide.controller.quarantine import Doubt, MovedByHandError
 from gputide.controller.status import Use
 from gputide.controller.steps import Move, Step, Steps
 from gputide.fabric.agent.messages import Purpose
-from gputide.fabric.errors import FabricError
+from gputide.fabric.errors import ChassisError, FabricError
 from gputide.serving.errors import RayDownError, ServingError
 
 log = logging.getLogger(__name__)
@@ -63,8 +63,10 @@ class Mover:
         self._arrived_s: float | None = None
         # Where it must be, unless someone has moved it. None while it is on its way.
         self._left_on: str | None = None
-        # A write that an earlier controller may have sent, and the chassis may yet carry out.
-        self._unsettled: Step | None = None
+        # A write that failed or whose sender died, and until when it may yet take effect.
+        self._unsettled: tuple[Step, float] | None = None
+        self._has_arrived = False
+        self._seen_mark = f"seen {gpu.uuid} {gpu.in_chassis}"
         self._redirected = asyncio.Event()
 
     @property
@@ -106,7 +108,7 @@ class Mover:
         self._hosts["serving"] = self.host = placed_on or serves_on or self.gpu.home
         self._left_on = last.host if last and last.step in (None, _HELD) else None
         if last and last.step in (Step.DETACH, Step.ATTACH):
-            self._unsettled = Step(last.step)
+            self._unsettled = Step(last.step), self._clock() + self._timing.settle_s
         if serves_on:
             self._steps.routing.add(self.gpu.uuid, serves_on)
 
@@ -128,10 +130,11 @@ class Mover:
 
     async def _mishap(self, since_s: float) -> tuple[str, str] | None:
         gpu, host, watch = self.gpu, self._hosts[self.goal], self._steps.watch
-        if watch.has_left(gpu.uuid, host, since_s):
+        if watch.has_left(gpu.in_chassis, host, since_s):
             return "owner_mismatch", f"is no longer on {host}, says the chassis"
         if watch.is_lost(gpu.uuid, host, since_s):
-            self._steps.routing.remove(gpu.uuid)
+            if self.goal == "serving":  # Its CUDA context is dead, and would keep the device.
+                await self._steps.abandon(gpu, host)
             return "gpu_lost", f"is no longer seen by {host}"
         gone = self.use == "serving" and await self._steps.lease_is_gone(gpu, host)
         if gone and self.use == "serving":
@@ -153,15 +156,11 @@ class Mover:
 
     async def _move(self) -> None:
         self.step = None
-        if write := self._unsettled:
-            await self._steps.let_settle(self.gpu, write, self._timing.settle_s)
-            self._unsettled = None
-        self.host = await self._steps.owner(self.gpu)
-        if self._left_on and self.host not in (self._left_on, self.gpu.home):
-            left_on = self._left_on
-            await self._steps.abandon(self.gpu, left_on)
-            raise MovedByHandError(left_on, self.host)
+        await self._locate()
         move = Move(self.gpu, self.goal, self.host, self._hosts[self.goal])
+        if move.source not in (None, move.target) and not self._journal.mark(self._seen_mark):
+            await self._steps.identify(self.gpu, str(move.source))
+            self._journal.set_mark(self._seen_mark, utc_now())
         self._left_on = self.host if move.source == move.target else None
         with self._steps.under_way(move):
             for turn, steps in itertools.groupby(move.steps(), self._steps.turns.get):
@@ -179,12 +178,35 @@ class Mover:
         self._record("move", move.goal, f"{ready} on {move.target}")
         self.step, self._arrived_s, self._left_on = None, self._clock(), move.target
         self.doubt.clear()
+        if not self._has_arrived:
+            self._journal.set_mark(self._seen_mark, utc_now())
+        self._has_arrived = True
+
+    async def _locate(self) -> None:
+        if self._unsettled:
+            write, until_s = self._unsettled
+            await self._steps.let_settle(self.gpu, write, until_s - self._clock())
+            self._unsettled = None
+        try:
+            self.host = await self._steps.owner(self.gpu)
+        except ChassisError:
+            # One that stays needs no chassis: that its host sees it is proof enough.
+            if self._left_on != self._hosts[self.goal] or self.doubt.by_hand:
+                raise
+            self.host = self._left_on
+        put_back = self.host == self.gpu.home and (self.doubt.by_hand or not self._has_arrived)
+        if (left_on := self._left_on) and self.host != left_on and not put_back:
+            await self._steps.abandon(self.gpu, left_on)
+            raise MovedByHandError(left_on, self.host)
 
     async def _take(self, step: Step, move: Move) -> None:
         self._place(move.goal, move.target, step)
         self.step, began_s = step, self._clock()
         try:
             await self._steps.take(step, move)
+        except ChassisError:
+            self._unsettled = step, self._clock() + self._timing.settle_s
+            raise
         finally:
             self._add_time(step, began_s)
         if step in (Step.DETACH, Step.ATTACH):

@@ -1,5 +1,7 @@
 """Checks an operator's order against the site, and makes it an override."""
 
+from collections.abc import Sequence
+
 from gputide.controller.loop import Controller
 from gputide.controller.mover import Mover
 from gputide.controller.orders import DEFAULT_LENGTH, DEFAULT_SALE_FACTOR, Countermand, Order
@@ -11,11 +13,16 @@ from gputide.lending.settings import ScheduleSettings
 
 class OrderDesk:
     def __init__(
-        self, controller: Controller, overrides: Overrides, schedule: ScheduleSettings
+        self,
+        controller: Controller,
+        overrides: Overrides,
+        schedule: ScheduleSettings,
+        hosts: Sequence[str],
     ) -> None:
         self._controller = controller
         self._overrides = overrides
         self._schedule = schedule
+        self._hosts = hosts
 
     def take(self, order: Order) -> Override:
         if order.starts and order.kind in ("recall", "move"):
@@ -86,11 +93,11 @@ class OrderDesk:
         raise UsageError(f"there is no GPU {name!r}; this site has {known}")
 
     def _checked_host(self, order: Order, mover: Mover) -> str:
-        hosts = sorted({each.gpu.home for each in self._controller.movers})
-        if order.host not in hosts:
+        hosts = self._hosts
+        if order.host is None or order.host not in hosts:
             raise UsageError(f"there is no host {order.host!r}; this site has {', '.join(hosts)}")
-        if self._controller.in_shadow:
-            raise GputideError("in shadow mode no GPU moves; end it first")
+        if self._controller.in_shadow and order.host != mover.gpu.home:
+            raise GputideError("in shadow mode no GPU leaves its host; end it first")
         stays = order.force or order.host == mover.serving_host
         if not stays and (why := self._controller.why_needed(mover)):
             raise GputideError(f"serving needs {mover.gpu.id} now: {why}; wait, or add --force")

@@ -8,6 +8,12 @@ class PoolGpu(BaseModel, frozen=True):
     uuid: str
     # The host on which it serves.
     home: str
+    # Only where the chassis does not know it by that UUID.
+    chassis_id: str | None = None
+
+    @property
+    def in_chassis(self) -> str:
+        return self.chassis_id or self.uuid
 
 
 class Pool(BaseModel, frozen=True):

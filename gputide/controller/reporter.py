@@ -36,6 +36,9 @@ class Reporter:
         self._parts = parts
         self._controller = parts.controller
         self._registry = Registry(plan.state.models)
+        self._live_version: str | None = None
+        self._synthetic: set[str] = set()
+        self.read_registry()
 
     def status(self) -> Status:
         plan, snapshot, decision = self._plan, self._controller.observe(), self._controller.decision
@@ -98,6 +101,7 @@ class Reporter:
             GpuStatus(
                 id=mover.gpu.id,
                 uuid=mover.gpu.uuid,
+                chassis_id=mover.gpu.chassis_id,
                 host=mover.host,
                 use=mover.use,
                 cordoned=mover.gpu.id in cordoned,
@@ -142,12 +146,16 @@ class Reporter:
             yield times
 
     def _model(self, gateways: Sequence[GatewayState]) -> tuple[str | None, bool]:
-        """Its version, and whether it is synthetic. A damaged registry must not hide the rest."""
-        version = gateways[0].model_version if gateways else None
-        with contextlib.suppress(ModelsError):
-            version = version or self._registry.live_version()
-            return version, bool(version and self._registry.info(version).synthetic)
-        return version, False
+        """Its version, and whether it is synthetic."""
+        version = gateways[0].model_version if gateways else self._live_version
+        return version, version in self._synthetic
+
+    def read_registry(self) -> None:
+        """Call it in a thread: a shared folder can hang. A damaged one must not hide the rest."""
+        with contextlib.suppress(ModelsError, OSError):
+            self._live_version = version = self._registry.live_version()
+            if version and self._registry.info(version).synthetic:
+                self._synthetic.add(version)
 
     def _gateway_problems(self, silent_s: float) -> Iterator[str]:
         heard = self._parts.routing.heard

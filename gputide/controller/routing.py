@@ -23,6 +23,7 @@ class Routing:
         self.warm: set[str] = set()
         self._last_known_rps: dict[str, float] = {}
         self._syncing = asyncio.Lock()
+        self._rounds = 0
         # As of the last time that all answered.
         self.states: Sequence[GatewayState] = ()
         # As of the last try, by URL. None for one that did not answer.
@@ -38,7 +39,11 @@ class Routing:
 
     async def sync(self) -> None:
         """Counts from only some of the gateways are no evidence, so all must answer."""
+        asked_in = self._rounds
         async with self._syncing:
+            if self._rounds > asked_in:  # One that began meanwhile has told them this table.
+                return
+            self._rounds += 1
             routes = list(self._routes.values())
             calls = [asyncio.create_task(gateway.sync(routes)) for gateway in self._gateways]
             # All end before the lock is freed, so that an old table never lands after a new one.

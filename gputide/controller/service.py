@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 _RECONCILE_S = 0.5
 _POLL_HOSTS_S = 5
 _POLL_CHASSIS_S = 10
-_POLL_RAY_S = 1
+_POLL_LOCAL_S = 1
 _RECORD_FACTS_S = 15
 # More Ray nodes than this starting at once on one machine starve each other and the gateway.
 _STARTS_PER_MACHINE = 2
@@ -81,7 +81,8 @@ async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[No
         *(_every(_POLL_HOSTS_S, functools.partial(watch.look_at_host, h.name)) for h in plan.hosts),
         _every(_POLL_CHASSIS_S, watch.look_at_chassis),
         _every(_POLL_CHASSIS_S, watch.look_at_ports),
-        _every(_POLL_RAY_S, watch.look_at_ray),
+        _every(_POLL_LOCAL_S, watch.look_at_ray),
+        _every(_POLL_LOCAL_S, functools.partial(asyncio.to_thread, reporter.read_registry)),
         _every(_RECORD_FACTS_S, record_facts),
         *(mover.run() for mover in controller.movers),
     ]

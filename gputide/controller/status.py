@@ -14,6 +14,8 @@ Use = Literal["serving", "training", "moving", "quarantined"]
 class GpuStatus(BaseModel):
     id: str
     uuid: str
+    # Where the chassis does not know it by that UUID.
+    chassis_id: str | None = None
     host: str | None
     use: Use
     cordoned: bool

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -106,10 +106,14 @@ class Steps:
         }
 
     async def owner(self, gpu: PoolGpu) -> str | None:
-        found = (await self._chassis.inventory()).gpu(gpu.uuid)
+        found = (await self._chassis.inventory()).gpu(gpu.in_chassis)
         if found.problem:
             raise ChassisError(found.problem)
         return found.host
+
+    async def identify(self, gpu: PoolGpu, host: str) -> None:
+        """A host would release an unknown UUID at once, whichever device the chassis means."""
+        await self._agent(host).admit(gpu.uuid)
 
     async def let_settle(self, gpu: PoolGpu, write: Step, within_s: float) -> None:
         """Or a ranker could start on a GPU whose detach is still running."""
@@ -135,7 +139,7 @@ class Steps:
         return any(move.source == host for move in self._departing)
 
     async def abandon(self, gpu: PoolGpu, host: str) -> None:
-        """Clears up on a host from which the GPU has been taken."""
+        """Ends whatever lease the GPU has on that host, if the host answers."""
         move = Move(gpu, "training", source=host, target=host)
         await self._stop_routing(move)
         with contextlib.suppress(HostError):
@@ -182,13 +186,13 @@ class Steps:
     async def _detach(self, move: Move) -> None:
         # While it waited for the chassis, the host may have restarted or found another controller.
         await self._release(move)
-        await self._chassis.detach(move.gpu.uuid)
+        await self._chassis.detach(move.gpu.in_chassis)
 
     async def _attach(self, move: Move) -> None:
         # The chassis has no fence of its own. A silent host must not keep a GPU from going home.
         with contextlib.suppress(AgentSilentError):
             await self._agent(move.target).claim()
-        await self._chassis.attach(move.gpu.uuid, move.target)
+        await self._chassis.attach(move.gpu.in_chassis, move.target)
 
     async def _start_ranker(self, move: Move) -> None:
         gpu, agent, lease = move.gpu, self._agent(move.target), serving_lease(move.gpu)
@@ -196,26 +200,23 @@ class Steps:
             async with asyncio.timeout(_DEPARTURES_TIMEOUT_S):
                 while self.has_departures(move.target):
                     await asyncio.sleep(self._poll_s)
-        async with _within(_WARM_UP_TIMEOUT_S, "its ranker is not warm"):
-            await self._scaler.scale(gpu.uuid, 1)  # First, as it fails at once if Ray is down.
-            await agent.start_lease(lease, LeaseRequest(purpose="serving", gpus=[gpu.uuid]))
-            self.routing.add(gpu.uuid, move.target)
-            while gpu.uuid not in self.routing.warm:
-                if not await agent.live_lease(lease):
-                    raise HostError(f"its Ray node died; see logs/lease-{lease}.log")
-                await asyncio.sleep(self._poll_s)
-            await agent.mark_warm(lease)
+        await self._scaler.scale(gpu.uuid, 1)  # First, as it fails at once if Ray is down.
+        await agent.start_lease(lease, LeaseRequest(purpose="serving", gpus=[gpu.uuid]))
+        self.routing.add(gpu.uuid, move.target)
+        try:
+            async with asyncio.timeout(_WARM_UP_TIMEOUT_S):
+                while gpu.uuid not in self.routing.warm:
+                    if not await agent.live_lease(lease):
+                        raise HostError(f"its Ray node died; see logs/lease-{lease}.log")
+                    await asyncio.sleep(self._poll_s)
+        except TimeoutError:
+            await self.abandon(gpu, move.target)  # So that the next try gets fresh processes.
+            raise HostError(
+                f"its ranker is not warm after {_WARM_UP_TIMEOUT_S} s; see logs/ranker-{gpu.id}.log"
+            ) from None
+        await agent.mark_warm(lease)
 
     def _agent(self, host: str | None) -> AgentClient:
         if host is None or host not in self._agents:
             raise HostError(f"{host} is not a host of this site, so it cannot release or use a GPU")
         return self._agents[host]
-
-
-@contextlib.asynccontextmanager
-async def _within(seconds: float, failure: str) -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(seconds):
-            yield
-    except TimeoutError:
-        raise HostError(f"{failure} after {seconds:g} s") from None

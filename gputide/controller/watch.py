@@ -59,9 +59,9 @@ class Watch:
         readings = (each for sight in self.hosts.values() for each in sight.status.readings)
         return next((reading for reading in readings if reading.uuid == uuid), None)
 
-    def has_left(self, uuid: str, host: str, since_s: float) -> bool:
+    def has_left(self, name: str, host: str, since_s: float) -> bool:
         """Whether the chassis, asked after `since_s`, had the GPU anywhere but on that host."""
-        there = any((gpu.uuid, gpu.host) == (uuid, host) for gpu in self._inventory.gpus)
+        there = any(name in (g.id, g.uuid) and g.host == host for g in self._inventory.gpus)
         return self._inventory_at_s > since_s and not there
 
     def is_lost(self, uuid: str, host: str, since_s: float) -> bool:

@@ -91,7 +91,7 @@ class Parts:
             overrides=self.overrides,
             measurements=self.measurements,
         )
-        self.orders = OrderDesk(self.controller, self.overrides, config.schedule)
+        self.orders = OrderDesk(self.controller, self.overrides, config.schedule, [*around.agents])
 
     def _take_reading(self, states: Sequence[GatewayState]) -> None:
         counts, queued = [state.counts for state in states], sum(state.queued for state in states)

@@ -32,21 +32,23 @@ async def check_chassis(config: Config) -> list[Finding]:
 
 
 def _ownership(site: SiteSettings, inventory: Inventory) -> Iterator[Finding]:
-    listed = {gpu.uuid: gpu for gpu in inventory.gpus}
+    listed = {name: gpu for gpu in inventory.gpus for name in (gpu.uuid, gpu.id)}
     rewrite = "correct site.hosts; `gputide fabric list` shows the chassis's names"
     for host in site.hosts:
         if host.name not in inventory.hosts:
             yield Finding("ownership", "failed", f"the chassis has no host {host.name}", rewrite)
-        for name, uuid in host.gpus.items():
-            if not (gpu := listed.get(uuid)):
-                yield Finding("ownership", "failed", f"the chassis has no {name} ({uuid})", rewrite)
+        for name, known_as in (host.gpus | host.chassis_ids).items():
+            if not (gpu := listed.get(known_as)):
+                yield Finding(
+                    "ownership", "failed", f"the chassis has no {name} ({known_as})", rewrite
+                )
             elif gpu.problem:
                 yield Finding(
                     "ownership", "failed", gpu.problem, "give it one owner on the chassis"
                 )
             elif gpu.host not in (None, *(each.name for each in site.hosts)):
                 detail = f"{name} is on {gpu.host}, which is not a host of this site"
-                fix = f"release it there, and run `gputide fabric detach {uuid}`"
+                fix = f"release it there, and run `gputide fabric detach {gpu.id}`"
                 yield Finding("ownership", "failed", detail, fix)
             else:
                 away = "" if gpu.host == host.name else f", and its home is {host.name}"

@@ -30,6 +30,7 @@ from gputide.state import StateFolder
 
 THIS_MACHINE = "this machine"
 CHASSIS = "chassis"
+_NO_REDIS = Finding("store", "failed", *NEEDS_REDIS.split("; "))
 
 
 async def examine(state: StateFolder, config: Config, only: str | None) -> dict[str, list[Finding]]:
@@ -91,9 +92,11 @@ def _control_host(state: StateFolder, config: Config) -> Iterator[Finding]:
         yield check_folder("storage", state.shared)
     if any(state.events.glob("*")):
         yield _store(state, config)
-    elif len(site.hosts) > 1:
+    elif len(site.hosts) > 1 and not config.store.url:
+        yield _NO_REDIS
+    elif site.hosts:
         detail = "the site has no events yet"
-        yield Finding("store", "warning", detail, "set store.url, and run `gputide import`")
+        yield Finding("store", "warning", detail, "run `gputide import` with this config")
     if read_record(state):
         yield Finding("ports", "skipped", "the site is running, and has its ports")
         return
@@ -114,8 +117,7 @@ def _store(state: StateFolder, config: Config) -> Finding:
     except ModelsError as error:
         return Finding("store", "failed", str(error), "start the store, or correct store.url")
     if len(config.site.hosts) > 1 and not (remote or config.store.url):
-        detail, _, fix = NEEDS_REDIS.rpartition("; ")
-        return Finding("store", "failed", detail, fix)
+        return _NO_REDIS
     if warning:
         return Finding("store", "warning", warning, "set appendonly yes and appendfsync always")
     return Finding("store", "ok", f"{'Redis' if remote else 'SQLite'} answers")
@@ -127,8 +129,10 @@ async def _host(config: Config, host: HostPlan) -> list[Finding]:
         async with httpx.AsyncClient(verify=verify, trust_env=False) as http:
             return await ask_agent(AgentClient(http, host.name, host.agent_url, token, "doctor"))
     except (HostError, UsageError) as error:
-        if not is_local(host.ip):
-            fix = f"start `gputide agent` on {host.name}, and open agent.port to this machine"
+        if not is_local(host.ip) or check_port(host.ip, config.agent.port, "").fix:
+            fix = (
+                f"run `gputide agent` on {host.name} with this token and authority, on an open port"
+            )
             return [Finding("agent", "failed", str(error), fix)]
     return [
         Finding("agent", "skipped", "it does not answer, so this host is checked directly"),

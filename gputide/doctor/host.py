@@ -1,9 +1,8 @@
 """What can be checked only on a GPU host itself. Its agent answers with this."""
 
-import os
+import importlib.metadata
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from gputide.config.schema import Config
@@ -19,9 +18,18 @@ from gputide.state import StateFolder
 
 
 def preflight(config: Config, name: str) -> Preflight:
-    findings = [*_hardware(config, name), *_account(config)]
-    if shared := config.site.shared_dir:
-        findings.append(_shared_folder(shared))
+    findings = _hardware(config, name)
+    try:
+        account = agent_account(config)
+    except (UsageError, HostError) as error:
+        findings.append(
+            Finding("user", "failed", str(error), "run this as root, with agent.user set")
+        )
+    else:
+        findings += [_rights(config, account)] if account else []
+        findings += (
+            [_shared_folder(config.site.shared_dir, account)] if config.site.shared_dir else []
+        )
     if name == config.site.training_host:
         findings += [check_folder("data-disk", folder) for folder in config.agent.data_dirs]
     return Preflight(findings=findings, versions=versions())
@@ -33,48 +41,47 @@ def _hardware(config: Config, name: str) -> list[Finding]:
     site = config.site
     own = [uuid for host in site.hosts if host.name == name for uuid in host.gpus.values()]
     most = sum(len(host.gpus) for host in site.hosts) if name == site.training_host else len(own)
-    return check_host(own, most)
+    return [*check_host(own, most), _torch_build(importlib.metadata.version("torch"))]
 
 
-def _shared_folder(shared: Path) -> Finding:
-    if any(StateFolder(shared).models.glob("*")) or StateFolder(shared).events.is_dir():
+def _torch_build(version: str) -> Finding:
+    if version.endswith("+cpu"):
+        return Finding("torch", "failed", f"torch {version} has no CUDA", "install its CUDA build")
+    return Finding("torch", "ok", f"torch {version} is not the CPU build")
+
+
+def _shared_folder(shared: Path, account: Account | None) -> Finding:
+    """Looked at as the user: a file server may give root no rights."""
+    if _may(account, "-d", StateFolder(shared).events):
         return Finding("storage", "ok", f"{shared} holds the site's data")
     return Finding(
         "storage",
         "failed",
-        f"{shared} holds no events and no model here",
+        f"{shared} holds no events here, or cannot be read",
         "mount the control host's site.shared_dir at this path, and run `gputide import` there",
     )
 
 
-def _account(config: Config) -> Iterator[Finding]:
-    try:
-        account = agent_account(config)
-    except (UsageError, HostError) as error:
-        yield Finding("user", "failed", str(error), "run this as root, with agent.user set")
-        return
-    if not account:
-        return
-    shared, api = config.site.shared_dir, config.api
+def _rights(config: Config, account: Account) -> Finding:
+    api, tls, shared = config.api, config.tls, config.site.shared_dir
+    folders = [shared, StateFolder(shared).events, StateFolder(shared).models] if shared else []
     needs = [
         ("-x", "run", Path(sys.executable)),
         *(("-r", "read", path) for path in (api.server_key_file, api.browser_key_file)),
-        *(("-r", "read", path) for path in (config.tls.cert_file, config.tls.key_file)),
-        *(("-w", "write to", path) for path in (shared, *(shared.glob("*/") if shared else ()))),
+        *(("-r", "read", path) for path in (tls.cert_file, tls.key_file)),
+        *(("-w", "write to", path) for path in folders if _may(account, "-e", path)),
     ]
-    lacking = [
+    if lacking := [
         f"{verb} {path}" for test, verb, path in needs if path and not _may(account, test, path)
-    ]
-    if lacking:
+    ]:
         fix = f"give {account.name} those rights, and run the controller as that user too"
-        yield Finding("user", "failed", f"{account.name} cannot {', nor '.join(lacking)}", fix)
-    elif (token := config.site.token_file) and _may(account, "-r", token):
+        return Finding("user", "failed", f"{account.name} cannot {', nor '.join(lacking)}", fix)
+    if (token := config.site.token_file) and _may(account, "-r", token):
         detail = f"jobs run as {account.name}, who can read {token} and so command every agent"
-        yield Finding("user", "warning", detail, f"chown root {token}; chmod 600 {token}")
-    else:
-        yield Finding("user", "ok", f"Ray and jobs run as {account.name}")
+        return Finding("user", "warning", detail, f"chown root {token}; chmod 600 {token}")
+    return Finding("user", "ok", f"Ray and jobs run as {account.name}")
 
 
-def _may(account: Account, test: str, path: os.PathLike[str]) -> bool:
-    user, group, groups = account.uid, account.gid, account.groups
-    return subprocess.call(["test", test, path], user=user, group=group, extra_groups=groups) == 0
+def _may(account: Account | None, test: str, path: Path) -> bool:
+    ids = (account.uid, account.gid, account.groups) if account else (None, None, None)
+    return not subprocess.call(["test", test, path], user=ids[0], group=ids[1], extra_groups=ids[2])

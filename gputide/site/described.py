@@ -8,17 +8,21 @@ from gputide.controller.pool import Pool, PoolGpu
 from gputide.errors import UsageError
 from gputide.site.claims import is_local
 from gputide.site.plan import HostPlan
+from gputide.site.settings import SiteSettings
 from gputide.wording import count
 
 
 def gaps(config: Config) -> Iterator[str]:
     """What keeps the site from running, each with its fix."""
-    site, names = config.site, [host.name for host in config.site.hosts]
-    if not site.hosts:
+    if config.site.hosts:
+        yield from _gaps_in_site(config.site)
+        yield from _gaps_beside_site(config)
+    else:
         yield "site.hosts is not set; write a config with `gputide init`, and pass it with --config"
-        return
-    if not config.chassis.url:
-        yield "chassis.url is not set; give the chassis's management address"
+
+
+def _gaps_in_site(site: SiteSettings) -> Iterator[str]:
+    names = [host.name for host in site.hosts]
     if not site.control_address:
         yield "site.control_address is not set; give the control host's private address"
     if not site.shared_dir:
@@ -28,8 +32,18 @@ def gaps(config: Config) -> Iterator[str]:
         yield f"site.training_host is {given}; give one of {', '.join(names)}"
     if unplaced := [host.name for host in site.hosts if not host.address]:
         yield f"site.hosts has no address for {', '.join(unplaced)}; give each its private one"
+    if nameless := [name for host in site.hosts for name, uuid in host.gpus.items() if not uuid]:
+        yield f"site.hosts has no UUID for {', '.join(nameless)}; copy each from `nvidia-smi -L`"
+
+
+def _gaps_beside_site(config: Config) -> Iterator[str]:
+    site = config.site
+    if not config.chassis.url:
+        yield "chassis.url is not set; give the chassis's management address"
     if not config.api.server_key_file and not all(_is_loopback(h.address) for h in site.hosts):
         yield "api.server_key_file is not set, and a gateway off loopback needs keys; name a file"
+    if config.api.port == config.agent.port:
+        yield f"api.port and agent.port are both {config.api.port}; change one"
     if not config.api.port:
         yield "api.port is 0, but the hosts must agree on it; choose one"
     gpus = sum(len(host.gpus) for host in site.hosts)
@@ -44,7 +58,7 @@ def require_complete(config: Config) -> None:
 
 def pool_of(config: Config) -> Pool:
     gpus = (
-        PoolGpu(id=name, uuid=uuid, home=host.name)
+        PoolGpu(id=name, uuid=uuid, home=host.name, chassis_id=host.chassis_ids.get(name))
         for host in config.site.hosts
         for name, uuid in host.gpus.items()
     )

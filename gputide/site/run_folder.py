@@ -26,7 +26,9 @@ def run_folder(state: StateFolder, site_token: str, account: Account | None) -> 
     write_tokens(state, site_token, account)
     scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir="/tmp"))
     link.symlink_to(scratch)
+    (scratch / "tmp").mkdir()
     if account:
+        account.give(scratch / "tmp")
         for folder in (state.root, state.run, scratch):
             account.share(folder, 0o750)
         state.logs.mkdir(exist_ok=True)

@@ -7,6 +7,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator
 
+from gputide.fabric.drivers.base import nvidia_uuid
+
 
 def _ipv4(address: str) -> str:
     try:
@@ -22,15 +24,32 @@ def _reachable(address: str | None) -> str | None:
     return address or None
 
 
+def _as_nvidia_spells_it(uuid: str) -> str:
+    """Empty is how `init` leaves one that the chassis does not know."""
+    if uuid and not nvidia_uuid(uuid):
+        raise ValueError("it should be a UUID as `nvidia-smi -L` shows it")
+    return nvidia_uuid(uuid) or ""
+
+
+Uuid = Annotated[str, AfterValidator(_as_nvidia_spells_it)]
 Address = Annotated[str | None, AfterValidator(_reachable)]
 
 
 class HostSettings(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     # As the chassis knows it.
-    name: str = Field(pattern=r"^\w[\w.:-]{0,39}$")
+    name: str = Field(pattern=r"^\w[\w .:-]{0,39}$")
     address: Address = None
     # The UUIDs of those that serve here, by their short names.
-    gpus: dict[Annotated[str, Field(pattern=r"^\w[\w-]{0,11}$")], str] = {}
+    gpus: dict[Annotated[str, Field(pattern=r"^\w[\w-]{0,11}$")], Uuid] = {}
+    # By the same names, for those that the chassis does not know by NVIDIA's UUID.
+    chassis_ids: dict[str, str] = {}
+
+    @field_validator("chassis_ids")
+    @classmethod
+    def _of_its_gpus(cls, ids: dict[str, str], known: ValidationInfo) -> dict[str, str]:
+        if strays := ids.keys() - known.data.get("gpus", ids).keys():
+            raise ValueError(f"{min(strays)} is not one of this host's gpus")
+        return ids
 
 
 class SiteSettings(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
@@ -60,7 +79,8 @@ class SiteSettings(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str
             [host.name for host in hosts],
             [host.address for host in hosts if host.address],
             [name for host in hosts for name in host.gpus],
-            [uuid for host in hosts for uuid in host.gpus.values()],
+            [uuid for host in hosts for uuid in host.gpus.values() if uuid],
+            [chassis_id for host in hosts for chassis_id in host.chassis_ids.values()],
         ):
             if twice := [value for value, times in Counter(values).items() if times > 1]:
                 raise ValueError(f"{twice[0]} is listed twice")

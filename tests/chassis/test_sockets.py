@@ -139,24 +139,27 @@ def test_the_login_in_the_config_goes_only_to_the_chassis_in_the_config(served, 
 
 
 @pytest.mark.parametrize(
-    ("simulated", "same_url", "use", "refused"),
+    ("simulated", "same_url", "use", "host", "refused"),
     [
-        (True, True, "serving", True),
-        (False, False, "training", True),
-        (True, False, "serving", False),
-        (True, True, "quarantined", False),
+        (True, True, "serving", "host-1", True),
+        (False, False, "training", "host-1", True),
+        (True, False, "serving", "host-1", False),
+        (True, True, "quarantined", "host-1", True),
+        (True, True, "quarantined", "a-stranger", False),
     ],
 )
 def test_a_gpu_that_a_site_uses_is_refused(
-    served, gputide, dead_url, monkeypatch, simulated, same_url, use, refused
+    served, gputide, dead_url, monkeypatch, simulated, same_url, use, host, refused
 ):
     status = SimpleNamespace(
         simulated=simulated,
         chassis_url=served.url if same_url else dead_url,
         admin_url=dead_url,
-        gpus=[SimpleNamespace(id="gpu-1", uuid=ONE, use=use)],
+        gpus=[SimpleNamespace(id="gpu-1", uuid=ONE, use=use, host=host, chassis_id=None)],
     )
-    monkeypatch.setattr(Context, "running_site", lambda _: SimpleNamespace(status=lambda: status))
+    telemetry = SimpleNamespace(hosts=[SimpleNamespace(name="host-1")])
+    site = SimpleNamespace(status=lambda: status, telemetry=lambda: telemetry)
+    monkeypatch.setattr(Context, "running_site", lambda _: site)
     result = gputide("detach", "gpu-1")
 
     assert (result.exit_code, "gputide gpus move" in result.stderr) == (refused, refused)

@@ -3,20 +3,24 @@
 import asyncio
 import json
 import socket
+import tomllib
 from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from gputide.config.loading import load_config
+from gputide.config.loading import config_of, load_config
+from gputide.config.starter import hosts_in, render
 from gputide.doctor.agents import ask_agent
 from gputide.doctor.machine import versions
 from gputide.fabric.agent.messages import Preflight
 from gputide.fabric.drivers import catalogue
+from gputide.fabric.drivers.base import Gpu, Inventory
 from gputide.fabric.simulator.app import create_app
 from gputide.fabric.simulator.chassis import SimulatedChassis
 from gputide.models.events.store import open_store
-from gputide.site.described import pool_of
+from gputide.site.claims import free_ports
+from gputide.site.described import gaps, pool_of
 
 URL = "--url=http://127.0.0.1:1"
 HOSTS = ["--host=host-1=127.0.0.11", "--host=host-2=127.0.0.12"]
@@ -36,8 +40,9 @@ def config(gputide, tmp_path):
     """Of a whole site on loopback, whose ports are free."""
     open_store(tmp_path / "shared" / "events").close()
     ports = ["agent.port", "api.port", "site.ray_port", "site.ray_dashboard_port"]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        settings = [f"{key}={free.getsockname()[1]}" for key in ports]
+    settings = [
+        f"{key}={port}" for key, port in zip(ports, free_ports("127.0.0.1", 4), strict=True)
+    ]
     settings += ["site.control_address=127.0.0.10", "site.shared_dir=shared", "admin.port=0"]
     settings += ["chassis.simulated=true"]
     written = gputide("init", URL, *HOSTS, *(f"--set={each}" for each in settings), "--json")
@@ -64,6 +69,27 @@ def test_init_describes_what_the_chassis_lists_and_starts_in_shadow_mode(
     assert "To do: site.control_address is not set" in run.stdout
     assert written.site.token_file.stat().st_mode & 0o777 == 0o600
     assert written.site.token_file.read_text() not in run.stdout
+
+
+def test_init_asks_for_the_uuids_that_a_chassis_does_not_know():
+    hosts, _ = hosts_in(Inventory((Gpu("DeviceBlock-41", None, "System 1"),), ("System 1",)), {})
+    written = config_of(
+        {"site.hosts": tomllib.loads(render({"site.ray_port": 1}, hosts))["site"]["hosts"]}
+    )
+    assert pool_of(written).gpus[0].in_chassis == "DeviceBlock-41"
+    assert "site.hosts has no UUID for gpu-1" in " ".join(gaps(written))
+
+
+def test_a_uuid_is_spelled_as_the_driver_spells_it():
+    host = {"name": "a", "gpus": {"gpu-1": " 85593752-BD70-522E-87D0-17433F22F88D"}}
+    (gpu,) = pool_of(config_of({"site.hosts": [host]})).gpus
+    assert gpu.uuid == "GPU-85593752-bd70-522e-87d0-17433f22f88d"
+
+
+def test_a_configured_gpu_is_not_detached_though_no_controller_answers(gputide, config, chassis):
+    run = gputide("fabric", "detach", "gpu-1", f"--config={config}")
+    assert (run.exit_code, chassis.gpus[0].host) == (1, "host-1")
+    assert "is in site.hosts" in run.stderr
 
 
 def test_every_example_in_the_written_file_works_once_its_hash_is_removed(gputide, tmp_path):

@@ -121,7 +121,7 @@ def test_a_gpu_stuck_on_the_training_host_is_quarantined_until_it_is_released(wo
 
     world.hosts["host-2"].hardware.stuck = False
     world.run_until(world.all_serve)
-    assert (mover.doubt.problem, mover.barred) == (None, False)
+    assert (mover.doubt.problem, mover.doubt.barred) == (None, False)
 
 
 def test_a_lease_that_will_not_end_keeps_its_gpus(world):
