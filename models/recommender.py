@@ -1,5 +1,6 @@
 """Answers from one model version. Serving and evaluation both go through `top_k`."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
@@ -9,15 +10,24 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from gputide.models.custom.code import CODE_FILE
-from gputide.models.custom.model import CustomModel, CustomScorer
+from gputide.models.custom.model import CustomModel
 from gputide.models.encoder import Encoder
 from gputide.models.errors import BadDataError, ModelsError
 from gputide.models.events.event import Seen
 from gputide.models.history import MAX_EVENTS, History
-from gputide.models.network.scorer import Scorer
-from gputide.models.ranking import best_items
+from gputide.models.inference.cpu.built_in import BuiltIn
+from gputide.models.inference.cpu.exact import CustomLister, ExactLister
+from gputide.models.inference.cpu.recall import measure_recall
+from gputide.models.inference.cpu.shortlist import ShortlistLister, Sizes
+from gputide.models.inference.gpu.cuda import Cuda
+from gputide.models.inference.gpu.lister import GpuLister
+from gputide.models.inference.lists import Ask, Lister
+from gputide.models.inference.popular import Popular
 from gputide.models.registry import Registry
 from gputide.models.trained_model import TrainedModel
+
+# Fetching an item for a shortlist costs several times as much as scoring it in place.
+_LEAST_GAIN = 8
 
 
 def best_device() -> str:
@@ -41,7 +51,7 @@ def model_from_files(files: Mapping[str, bytes], version: str) -> TrainedModel |
 
 
 class Recommender:
-    """Never changes once built, so threads may share it."""
+    """Threads may share it."""
 
     def __init__(
         self, model: TrainedModel | CustomModel, version: str, device: str = "cpu"
@@ -51,20 +61,19 @@ class Recommender:
         self.history_length = MAX_EVENTS
         self.newest_event_us = model.vocabulary.newest_event_us
         popularity = model.popularity if isinstance(model, CustomModel) else model.counts.recent
-        counts, items = popularity.sort(descending=True, stable=True)
-        self.popular: Sequence[tuple[int, float]] = list(
-            zip(items.tolist(), counts.tolist(), strict=True)
-        )
+        self.popular = Popular(popularity.cpu().numpy())
+        # The share of the exact top 10 that a shortlist finds. None if every item is scored.
+        self.recall: float | None = None
         self._encoder = Encoder(model.vocabulary)
-        self._scores = (
-            CustomScorer(model, device)
-            if isinstance(model, CustomModel)
-            else _BuiltInScorer(model, device)
-        )
+        self._lister = _lister(model, device)
 
     @classmethod
     def load(cls, registry: Registry, version: str, device: str = "cpu") -> Self:
-        return cls(model_from_files(registry.read_files(version), version), version, device)
+        """On a GPU, it comes back warm for every shape of batch."""
+        loaded = cls(model_from_files(registry.read_files(version), version), version, device)
+        if isinstance(loaded._lister, GpuLister):
+            loaded._lister.warm_up()
+        return loaded
 
     def encode(self, item_ids: Iterable[str]) -> list[int]:
         """The indices of the items that this model knows, in the given order."""
@@ -89,26 +98,25 @@ class Recommender:
 
         `allowed` holds a mask over `item_ids`, or None, for each history.
         """
-        if not histories:
-            return []
-        with torch.inference_mode():
-            return best_items(self._scores(histories), k, excluded, allowed)
+        masks = allowed or [None] * len(histories)
+        asks = [Ask(*parts) for parts in zip(histories, excluded, masks, strict=True)]
+        return self._lister(asks, k)
+
+    def shortlisted(self, sizes: Sizes | None = None) -> Self | None:
+        """One that scores only the likely items, for a CPU that is too slow to score them all.
+
+        None for a shop's own model, on a GPU, and for a catalogue too small to gain by it.
+        """
+        exact, sizes = self._lister, sizes or Sizes()
+        if not isinstance(exact, ExactLister) or len(self.item_ids) < _LEAST_GAIN * sum(sizes):
+            return None
+        quicker = copy.copy(self)
+        quicker._lister = ShortlistLister(exact.model, sizes)
+        quicker.recall = measure_recall(quicker._lister, exact, self.popular)
+        return quicker
 
 
-class _BuiltInScorer:
-    def __init__(self, model: TrainedModel, device: str) -> None:
-        self._scorer = Scorer(model.network, model.counts, torch.device(device))
-        self._shopper_mixer = model.shopper_mixer.to(device)
-        self._cart_mixer = model.cart_mixer.to(device)
-
-    def __call__(self, histories: Sequence[History]) -> torch.Tensor:
-        carts = [row for row, history in enumerate(histories) if history.is_cart]
-        shoppers = [row for row, history in enumerate(histories) if not history.is_cart]
-        parts = [
-            self._scorer.scores([histories[row] for row in rows], mixer)
-            for rows, mixer in ((carts, self._cart_mixer), (shoppers, self._shopper_mixer))
-            if rows
-        ]
-        if len(parts) == 1:
-            return parts[0]
-        return torch.cat(parts)[torch.tensor(carts + shoppers).argsort()]
+def _lister(model: TrainedModel | CustomModel, device: str) -> Lister:
+    if torch.device(device).type == "cuda":
+        return GpuLister(model, Cuda(device))
+    return CustomLister(model) if isinstance(model, CustomModel) else ExactLister(BuiltIn(model))

@@ -1,18 +1,16 @@
 """A shop's own model, and its files in the registry: safetensors and JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import safetensors.torch
-import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from gputide.models.custom.code import CODE, CODE_FILE, ModelCode
-from gputide.models.custom.interface import construct, history_length, padded
+from gputide.models.custom.interface import construct
 from gputide.models.encoder import Vocabulary
-from gputide.models.history import History
 
 _VOCABULARY = TypeAdapter(Vocabulary)
 
@@ -51,23 +49,6 @@ class CustomModel:
         network = construct(code, len(vocabulary.item_ids))
         network.load_state_dict(safetensors.torch.load(files["weights.safetensors"]))
         return cls(vocabulary, popularity, code, network)
-
-
-class CustomScorer:
-    """Moves the model's network to the device, and out of training mode."""
-
-    def __init__(self, model: CustomModel, device: str) -> None:
-        self._network = model.network.to(device).eval()
-        self._items = len(model.vocabulary.item_ids)
-        self._length = history_length(model.network)
-        self._device = device
-
-    def __call__(self, histories: Sequence[History]) -> Tensor:
-        scores: Tensor = self._network(
-            padded(histories, self._items, self._length).to(self._device)
-        )
-        # A copy, as ranking overwrites the scores, and they may be a view of the weights.
-        return scores.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
 
 
 def _save(tensors: Mapping[str, Tensor]) -> bytes:

@@ -9,17 +9,20 @@ from gputide.models.history import KINDS
 from gputide.models.network.counts import RELATIONS, ShopCounts
 from gputide.models.network.inputs import Histories
 
-_HALF_LIVES_ORDERS = (0.5, 4)
-_HALF_LIVES_DAYS = (0.02, 14, 60, 240)
+OWN_HALF_LIVES_ORDERS = (0.5, 4)
+OWN_HALF_LIVES_DAYS = (0.02, 14, 60, 240)
 # Only this many of a history's newest events bring in their neighbours.
-_SOURCES = 16
-_SOURCE_FADES = (2.0, 0.5)
+SOURCES = 16
+SOURCE_FADES = (2.0, 0.5)
 # Features are log(1 + scale * sum), which spreads out the small sums that most pairs have.
-_OWN_SCALE = 8
-_TIE_SCALE = 30
+OWN_SCALE = 8
+TIE_SCALE = 30
+ACTIVITY_HALF_LIFE_DAYS = 60
+# Subnormal numbers, which very old events would give, are many times slower to work with.
+MOST_HALVINGS = 30
 
-OWN_FEATURES = 3 + len(_HALF_LIVES_ORDERS) + len(_HALF_LIVES_DAYS) + len(KINDS)
-TIE_FEATURES = len(RELATIONS) * len(_SOURCE_FADES)
+OWN_FEATURES = 3 + len(OWN_HALF_LIVES_ORDERS) + len(OWN_HALF_LIVES_DAYS) + len(KINDS)
+TIE_FEATURES = len(RELATIONS) * len(SOURCE_FADES)
 FEATURES = OWN_FEATURES + TIE_FEATURES
 SHOPPER_FEATURES = 5
 
@@ -42,40 +45,43 @@ def gather_evidence(histories: Histories, counts: ShopCounts) -> Evidence:
     own_cells = histories.rows * items + histories.items
     tied_cells, ties = _ties(histories, order_sizes, counts)
     cells, pairs = _distinct(torch.cat([own_cells, tied_cells]), histories.size * items)
-    own = _sum_by(pairs[: len(own_cells)], _own_features(histories, order_sizes), len(cells))
+    events = own_features(histories.orders_ago, histories.days_ago, histories.kinds, order_sizes)
+    own = _sum_by(pairs[: len(own_cells)], events, len(cells))
     tied = _sum_by(pairs[len(own_cells) :], ties, len(cells))
     times_chosen = own[pairs[: len(own_cells)], 0]
     shoppers = _shopper_features(histories, order_sizes, times_chosen)
-    return Evidence(cells, torch.cat([own * _OWN_SCALE, tied], dim=1).log1p_(), shoppers)
+    return Evidence(cells, torch.cat([own * OWN_SCALE, tied], dim=1).log1p_(), shoppers)
 
 
-def _own_features(histories: Histories, order_sizes: Tensor) -> Tensor:
+def own_features(orders_ago: Tensor, days_ago: Tensor, kinds: Tensor, sizes: Tensor) -> Tensor:
+    """For each event, given the size of its order."""
     columns = [
-        torch.ones_like(order_sizes),
-        1 / (1 + histories.orders_ago),
-        order_sizes.rsqrt(),
-        *(_faded(histories.orders_ago, half_life) for half_life in _HALF_LIVES_ORDERS),
-        *(_faded(histories.days_ago, half_life) for half_life in _HALF_LIVES_DAYS),
-        *((histories.kinds == kind).float() for kind in range(len(KINDS))),
+        torch.ones_like(sizes),
+        1 / (1 + orders_ago),
+        sizes.rsqrt(),
+        *(faded(orders_ago, half_life) for half_life in OWN_HALF_LIVES_ORDERS),
+        *(faded(days_ago, half_life) for half_life in OWN_HALF_LIVES_DAYS),
+        *((kinds == kind).float() for kind in range(len(KINDS))),
     ]
-    return torch.stack(columns, dim=1)
+    return torch.stack(columns, dim=-1)
 
 
 def _ties(histories: Histories, order_sizes: Tensor, counts: ShopCounts) -> tuple[Tensor, Tensor]:
     """The cell and the features of each neighbour of each of the newest events."""
-    sources = histories.events_ago < _SOURCES
+    sources = histories.events_ago < SOURCES
     items, ages = histories.items[sources], 1.0 + histories.orders_ago[sources]
-    scales = _TIE_SCALE * order_sizes[sources].clamp(max=_SOURCES).rsqrt()
+    scales = TIE_SCALE * order_sizes[sources].clamp(max=SOURCES).rsqrt()
     cells = (histories.rows[sources, None] * len(counts.items) + counts.neighbours[items]).flatten()
     ties = counts.ties.index_select(0, items)
-    faded = [ties * (scales * ages**-fade)[:, None, None] for fade in _SOURCE_FADES]
+    by_fade = [ties * (scales * ages**-fade)[:, None, None] for fade in SOURCE_FADES]
     real = (ties[:, :, -1] > 0).flatten().nonzero()[:, 0]
-    return cells[real], torch.cat(faded, dim=2).flatten(0, 1).index_select(0, real)
+    return cells[real], torch.cat(by_fade, dim=2).flatten(0, 1).index_select(0, real)
 
 
 def _shopper_features(histories: Histories, order_sizes: Tensor, times_chosen: Tensor) -> Tensor:
     columns = [torch.ones_like(order_sizes), 1 / order_sizes, 1 / times_chosen]
-    columns += [(histories.orders_ago == 0).float(), _faded(histories.days_ago, 60)]
+    columns += [(histories.orders_ago == 0).float()]
+    columns += [faded(histories.days_ago, ACTIVITY_HALF_LIFE_DAYS)]
     totals = _sum_by(histories.rows, torch.stack(columns, dim=1), histories.size)
     return totals.log() / 2 - 1.5
 
@@ -99,6 +105,5 @@ def _sum_by(groups: Tensor, values: Tensor, size: int) -> Tensor:
     return totals.scatter_add_(0, groups[:, None].expand_as(values), values)
 
 
-def _faded(ages: Tensor, half_life: float) -> Tensor:
-    # Subnormal numbers, which very old events would give, are many times slower to work with.
-    return (-ages / half_life).clamp(min=-30).exp2()
+def faded(ages: Tensor, half_life: float) -> Tensor:
+    return (-ages / half_life).clamp(min=-MOST_HALVINGS).exp2()

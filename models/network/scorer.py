@@ -1,4 +1,7 @@
-"""Puts the transformer, the counts and a mixer together."""
+"""Puts the transformer, the counts and a mixer together, plainly.
+
+Training fits the mixers with this. Serving runs `models.inference`, which must agree with it.
+"""
 
 from collections.abc import Sequence
 

@@ -15,7 +15,7 @@ class CausalTransformer(nn.Module):
         super().__init__()
         self.input_norm = nn.LayerNorm(width)
         self.dropout = nn.Dropout(dropout)
-        self.blocks = nn.ModuleList(_Block(width, heads, context, dropout) for _ in range(layers))
+        self.blocks = nn.ModuleList(Block(width, heads, context, dropout) for _ in range(layers))
         self.output_norm = nn.LayerNorm(width)
 
     def forward(self, orders: Tensor, owners: Tensor, outputs: int) -> Tensor:
@@ -37,7 +37,7 @@ class CausalTransformer(nn.Module):
         return normed
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
     """Pre-norm attention and feed-forward, for as many last orders as `distances` has rows."""
 
     def __init__(self, width: int, heads: int, context: int, dropout: float) -> None:

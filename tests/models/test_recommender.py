@@ -9,7 +9,6 @@ import torch
 from gputide.models.errors import ModelsError
 from gputide.models.events.event import Seen
 from gputide.models.network.transformer import CausalTransformer
-from gputide.models.ranking import best_items
 from gputide.models.recommender import Recommender
 from gputide.models.registry import Registry
 from tests.models.facts import model_facts
@@ -88,7 +87,7 @@ def test_a_long_history_is_cut_to_its_newest_events_and_stays_small(recommender,
 
 
 def test_popular_lists_every_item_best_first_with_its_count(recommender):
-    assert recommender.popular == [(n, n) for n in reversed(range(20))]
+    assert list(recommender.popular) == [(n, n) for n in reversed(range(20))]
 
 
 def test_filters_touch_only_their_own_row_and_the_list_stays_full(recommender, clicks):
@@ -108,13 +107,6 @@ def test_the_list_is_shorter_when_the_catalogue_runs_out(recommender, clicks):
     assert none_left == []
 
 
-@pytest.mark.parametrize("k", [1, 10, 150, 300])
-def test_ties_go_to_the_lower_index(k):
-    scores = torch.randint(4, (3, 300), generator=torch.Generator().manual_seed(0)).float()
-    expected = scores.argsort(descending=True, stable=True)[:, :k].tolist()
-    assert list(map(items_of, best_items(scores, k, [[]] * 3, None))) == expected
-
-
 def test_an_answer_depends_on_neither_batch_mates_nor_other_threads(recommender, clicks):
     cart = recommender.encode_cart(["item-4", "item-5"])
     histories = [clicks(3), clicks(*range(20)), cart, clicks(7, 7)]
@@ -131,7 +123,8 @@ def test_a_loaded_model_answers_as_it_did_before_it_was_stored(tmp_path, recomme
     loaded = Recommender.load(registry, "v1")
     histories = [clicks(1, 2), recommender.encode_cart(["item-1"])]
     assert loaded.top_k(histories, 20, [[], []]) == recommender.top_k(histories, 20, [[], []])
-    for name in ("item_ids", "popular", "newest_event_us"):
+    assert list(loaded.popular) == list(recommender.popular)
+    for name in ("item_ids", "newest_event_us"):
         assert getattr(loaded, name) == getattr(recommender, name)
 
 

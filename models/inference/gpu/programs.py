@@ -1,0 +1,84 @@
+"""From a padded batch to float32 scores, (rows, columns), for each kind of model."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gputide.models.custom.interface import history_length
+from gputide.models.custom.model import CustomModel
+from gputide.models.inference.gpu.buckets import columns_for
+from gputide.models.inference.gpu.cuda import Accelerator
+from gputide.models.inference.gpu.evidence import gather_links
+from gputide.models.inference.gpu.staging import Batch
+from gputide.models.network.inputs import NOBODY, OrderGrid
+from gputide.models.trained_model import TrainedModel
+
+# A smaller item matrix takes too little time to be worth any precision.
+HALF_FROM_ITEMS = 65_536
+
+
+class BuiltInProgram:
+    can_be_captured = True
+
+    def __init__(self, model: TrainedModel, gpu: Accelerator, half_from_items: int) -> None:
+        items = len(model.vocabulary.item_ids)
+        padding = (0, 0, 0, columns_for(items) - items)
+        self._network = model.network.to(gpu.device).eval()
+        self._mixers = [m.to(gpu.device) for m in (model.shopper_mixer, model.cart_mixer)]
+        self._counts = model.counts.to(gpu.device)
+        self._log_counts = functional.pad(self._counts.items.log1p(), padding)
+        self._logit_weights = torch.stack([mixer.logit_weight for mixer in self._mixers])
+        self._bases = torch.stack(
+            [(self._log_counts * m.count_weights).sum(1) for m in self._mixers]
+        )
+        self._directions = functional.pad(self._network.item_directions(), padding)
+        self._product = gpu.half_product if items >= half_from_items else torch.mm
+        if items >= half_from_items:
+            self._directions = self._directions.half()
+
+    def __call__(self, batch: Batch) -> Tensor:
+        states = self._network.newest_states(_grid(batch, self._network.shape.context))[:-1]
+        logits: Tensor = self._product(states.to(self._directions.dtype), self._directions.T)
+        links = gather_links(batch, self._counts)
+        rows = torch.arange(len(logits), device=logits.device)[:, None].expand_as(links.items)
+        inputs = (
+            links.features.flatten(0, 1),
+            logits.gather(1, links.items).flatten(),
+            self._log_counts.index_select(0, links.items.flatten()),
+            links.shoppers,
+            rows.flatten(),
+        )
+        # Both mixers weigh every row, so that one graph serves any mix of shoppers and carts.
+        for_shopper, for_cart = (mixer.boost(*inputs).view(rows.shape) for mixer in self._mixers)
+        boosts = torch.where(batch.is_cart[:, None] > 0, for_cart, for_shopper)
+        shares = torch.stack([1 - batch.is_cart, batch.is_cart], dim=1).float()
+        weights = self._logit_weights.index_select(0, batch.is_cart)
+        scores = logits.mul_(weights[:, None]).addmm_(shares, self._bases)
+        return scores.scatter_add_(1, links.items, boosts.masked_fill_(~links.is_chosen, 0))
+
+
+def _grid(batch: Batch, context: int) -> OrderGrid:
+    """It has a spare last row, for padding and for the orders that are too old."""
+    (rows, events), device = batch.items.shape, batch.items.device
+    length, orders_ago = min(context, events), batch.orders_ago.long()
+    cells = torch.arange(1, rows + 1, device=device)[:, None] * length - 1 - orders_ago
+    spare = rows * length + torch.arange(events, device=device) % length
+    cells = torch.where(batch.is_real & (orders_ago < length), cells, spare).flatten()
+    owners = cells.new_full(((rows + 1) * length,), NOBODY).scatter_(0, cells, 0)
+    return OrderGrid(batch.items.flatten(), batch.kinds.flatten(), cells, owners.view(-1, length))
+
+
+class CustomProgram:
+    """A shop's own code may branch on its data, which a graph would silently freeze."""
+
+    can_be_captured = False
+
+    def __init__(self, model: CustomModel, gpu: Accelerator) -> None:
+        self._network = model.network.to(gpu.device).eval()
+        self._items, self._length = len(model.vocabulary.item_ids), history_length(model.network)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        newest = batch.items.masked_fill(~batch.is_real, self._items)[:, : self._length].long()
+        histories = functional.pad(newest, (0, self._length - newest.shape[1]), value=self._items)
+        scores = self._network(histories.flip(1)).float()
+        return functional.pad(scores, (0, columns_for(self._items) - self._items)).contiguous()
