@@ -85,7 +85,7 @@ async def assemble_gateway(
     while not registry.servable_version():
         await asyncio.sleep(0.2)
     store = StoreClient(functools.partial(open_store, spec.events))
-    cpu = device_scorer(spec.registry, spec.paced_rps, use_gpu=False)
+    cpu = device_scorer(spec.registry, spec.paced_rps, use_gpu=False, threshold_s=spec.threshold_s)
     engine = Engine(
         store,
         Scorers(
@@ -106,14 +106,20 @@ async def assemble_gateway(
     )
 
 
-def device_scorer(registry: Path, paced_rps: float | None, *, use_gpu: bool) -> DeviceScorer:
+def device_scorer(
+    registry: Path, paced_rps: float | None, *, use_gpu: bool, threshold_s: float | None = None
+) -> DeviceScorer:
+    """Only a gateway gives `threshold_s`: rankers always score every item."""
     # Imported here so that deploying, which imports this module, does not pay for torch.
+    from gputide.models.inference.gpu.cuda import free_cache
     from gputide.models.recommender import Recommender, best_device
 
     device = best_device() if use_gpu else "cpu"
     return DeviceScorer(
         lambda version: Recommender.load(Registry(registry), version, device),
         Pacer(paced_rps) if paced_rps else None,
+        threshold_s=threshold_s,
+        free_memory=free_cache,
     )
 
 

@@ -1,17 +1,31 @@
 """Runs the model on one device: a ranker's GPU, or a gateway's own CPU."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 from gputide.serving.pacing import Pacer
 from gputide.serving.scoring import Model, Query, Ranking, unpack, warm_up_query
 from gputide.serving.speed import MAX_BATCH, Speed
 
+log = logging.getLogger(__name__)
+
 # There is no spare GPU to swap on, so the old version stays while its last batches finish.
 _VERSIONS_HELD = 2
+
+
+@runtime_checkable
+class Shortlisting(Protocol):
+    """A model that may have a quicker form, which scores only the likely items."""
+
+    @property
+    def recall(self) -> float | None: ...
+
+    def shortlisted(self) -> Model | None: ...
 
 
 @dataclass(frozen=True)
@@ -21,9 +35,21 @@ class _Loaded:
 
 
 class DeviceScorer:
-    def __init__(self, load_model: Callable[[str], Model], pacer: Pacer | None) -> None:
+    def __init__(
+        self,
+        load_model: Callable[[str], Model],
+        pacer: Pacer | None,
+        *,
+        threshold_s: float | None = None,
+        free_memory: Callable[[], None] = lambda: None,
+        clock: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        """With `threshold_s`, a model that is too slow for that SLO scores a shortlist."""
         self._load_model = load_model
         self._pacer = pacer
+        self._threshold_s = threshold_s
+        self._free_memory = free_memory
+        self._clock = clock
         self._loaded: dict[str, _Loaded] = {}
         self._loading = asyncio.Lock()
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="scorer")
@@ -33,6 +59,11 @@ class DeviceScorer:
 
     async def load(self, version: str) -> Speed:
         return (await self._get(version)).speed
+
+    def recall(self, version: str) -> float | None:
+        """The share of the exact top 10 that its shortlist finds. None if it has no shortlist."""
+        model = self._loaded[version].model if version in self._loaded else None
+        return model.recall if isinstance(model, Shortlisting) else None
 
     async def score(self, batch: Sequence[Query]) -> list[Ranking]:
         model = await self.model(batch[0].version)
@@ -47,18 +78,52 @@ class DeviceScorer:
                     loaded = await asyncio.to_thread(self._load_and_warm, version)
                     if len(self._loaded) == _VERSIONS_HELD:
                         del self._loaded[next(iter(self._loaded))]
+                        # Behind the batches that still hold the dropped version.
+                        self._thread.submit(self._free_memory)
                     self._loaded[version] = loaded
         # The version used last is dropped last, which matters after a rollback.
         self._loaded[version] = self._loaded.pop(version)
         return self._loaded[version]
 
     def _load_and_warm(self, version: str) -> _Loaded:
-        model = self._load_model(version)
+        exact = self._measured(self._load_model(version))
+        if self._threshold_s is None or exact.speed.can_hold(self._threshold_s):
+            return exact
+        return self._quicker(exact)
+
+    def _quicker(self, exact: _Loaded) -> _Loaded:
+        model = exact.model
+        slow = (
+            f"model {model.version} takes {exact.speed.batch_s(1) * 1000:.0f} ms to score "
+            f"{len(model.item_ids):,} items on this CPU, which is too slow for the SLO"
+        )
+        shortlisted = model.shortlisted() if isinstance(model, Shortlisting) else None
+        if not (shortlisted and isinstance(shortlisted, Shortlisting)):
+            log.warning("%s, and can have no shortlist; see policy.min_serving_gpus", slow)
+            return exact
+        quicker = self._measured(shortlisted)
+        took_ms = quicker.speed.batch_s(1) * 1000
+        log.info(
+            "%s; its shortlist takes %.1f ms, with recall@10 %.3f",
+            slow,
+            took_ms,
+            shortlisted.recall,
+        )
+        return quicker
+
+    def _measured(self, model: Model) -> _Loaded:
         query = warm_up_query(model)
         # The first pass warms up. The best of three leaves out a neighbour's noise.
-        full_s, one_s = (min(_time(model, [query] * n) for _ in range(3)) for n in (MAX_BATCH, 1))
+        full_s, one_s = (
+            min(self._time(model, [query] * n) for _ in range(3)) for n in (MAX_BATCH, 1)
+        )
         paced_rps = self._pacer.rps if self._pacer else None
         return _Loaded(model, Speed.fitting(one_s, full_s, paced_rps))
+
+    def _time(self, model: Model, batch: Sequence[Query]) -> float:
+        started = self._clock()
+        _rank(model, batch)
+        return self._clock() - started
 
 
 def _rank(model: Model, batch: Sequence[Query]) -> list[Ranking]:
@@ -71,9 +136,3 @@ def _rank(model: Model, batch: Sequence[Query]) -> list[Ranking]:
         [masks[query.allowed] for query in batch],
     )
     return [ranking[: query.k] for ranking, query in zip(rankings, batch, strict=True)]
-
-
-def _time(model: Model, batch: Sequence[Query]) -> float:
-    started = time.perf_counter()
-    _rank(model, batch)
-    return time.perf_counter() - started

@@ -10,6 +10,9 @@ _LEARNING_RATE = 0.05
 # A batch of this size says as much about the time for each query as about the fixed time.
 _TELLING_BATCH = 16
 _LEAST_S = 1e-6
+# A batch may take this share of the SLO's threshold. If it then holds few queries, bursts miss it.
+_BATCH_SHARE = 0.2
+_SMALL_BURST = 8
 
 _REQUESTS_PER_READING = 100
 _BUSY = 0.5
@@ -39,6 +42,9 @@ class Speed(NamedTuple):
         size = self._replace(paced_rps=None).batch_size(within_s)
         rps = size / self.batch_s(size)
         return min(rps, self.paced_rps or rps)
+
+    def can_hold(self, threshold_s: float) -> bool:
+        return self.batch_s(_SMALL_BURST) <= _BATCH_SHARE * threshold_s
 
     def corrected(self, size: int, took_s: float) -> "Speed":
         """One step of normalised least mean squares. A lone stall moves it only a little."""
