@@ -13,7 +13,7 @@ from gputide.models.training.shards import (
     INDEX,
     INDEX_FILE,
     ShardIndex,
-    read_shard,
+    read_shards,
     recent_path,
     shard_path,
 )
@@ -71,15 +71,15 @@ class _Sharded:
         return self._index.samples
 
     def shard(self, number: int) -> EventLog:
-        return read_shard(shard_path(self._folder, number), self._index)
+        return read_shards([shard_path(self._folder, number)], self._index)
 
     def newest(self) -> EventLog:
         index = self._index
         dates, counts = np.array(index.past_dates), np.array(index.past_counts)
         past = Past(index.past_until_us, index.past_events, dates, counts)
-        log = read_shard(recent_path(self._folder, 0), index)
+        log = read_shards((recent_path(self._folder, n) for n in range(index.newest_parts)), index)
         return replace(log, rows_read=index.events, past=past)
 
     def next_newest(self) -> Iterator[EventLog]:
-        for number in range(1, self._index.recent_parts):
-            yield read_shard(recent_path(self._folder, number), self._index)
+        for number in range(self._index.newest_parts, self._index.recent_parts):
+            yield read_shards([recent_path(self._folder, number)], self._index)

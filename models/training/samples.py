@@ -11,9 +11,12 @@ NO_ORDER = -1
 _MIN_BATCHES = 6
 
 
-def count_batches(samples: int, length: int, batch_size: int) -> int:
+def count_batches(samples: int, length: int, batch_size: int, shards: int = 1) -> int:
+    """For one of so many shards."""
     rows = math.ceil(samples / length)
-    return max(math.ceil(rows / (batch_size // length)), min(rows, _MIN_BATCHES))
+    return max(
+        math.ceil(rows / (batch_size // length)), min(rows, math.ceil(_MIN_BATCHES / shards))
+    )
 
 
 def shuffled_rows(log: EventLog, length: int, rng: np.random.Generator) -> Ints:

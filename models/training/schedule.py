@@ -40,8 +40,9 @@ class Schedule:
         self.seed = settings.seed
         self.row_length = min(context, settings.batch_size)
         self._learning_rate = settings.learning_rate
+        sizes = self.row_length, settings.batch_size, len(everything)
         self._rehearsal, self._everything = (
-            np.array([count_batches(n, self.row_length, settings.batch_size) for n in samples])
+            np.array([count_batches(n, *sizes) for n in samples])
             for samples in (rehearsal, everything)
         )
         self.steps = min(settings.epochs * int(self._everything.sum()), settings.max_steps)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from gputide.models.events.snapshot_list import EVENTS_FILE, SHARDS_FOLDER
 from gputide.models.events.snapshot_table import EventTable, event_table
-from gputide.models.history import KINDS
+from gputide.models.history import KINDS, MAX_EVENTS
 from gputide.models.network.half_lives import HALF_LIFE_SHARE, HALF_LIVES_DAYS, ITEM_COUNTS
 from gputide.models.shop_days import ShopDays
 from gputide.models.training.event_log import EventLog, Past, count_types_as, event_log_of
@@ -27,8 +27,10 @@ from gputide.models.training.shards import (
 
 SHARD_EVENTS = 500_000
 _RECENT_PARTS = 4
-# Among the recent shoppers, a crawler must not crowd out the people.
-_RECENT_EVENTS_EACH = 5000
+# Enough to give the exam and the mixers their orders.
+_NEWEST_SHOPPERS = 8000
+# Twice what a model reads, so that a crawler cannot crowd out the people.
+_RECENT_EVENTS_EACH = 2 * MAX_EVENTS
 _DAY_US = 86_400 * 1_000_000
 
 
@@ -61,14 +63,14 @@ def write_shards(table: EventTable, directory: Path, shard_events: int = SHARD_E
         for part in _cut_between_shoppers(table.select(query), size):
             yield event_log_of(part, item_ids, kind_of_type)
 
-    recent = logs(_recent_shoppers(table, _RECENT_PARTS * shard_events), shard_events)
-    newest, recent_parts = next(recent), 1
-    write_shard(newest, recent_path(folder, 0))
-    for log in recent:
-        write_shard(log, recent_path(folder, recent_parts))
-        recent_parts += 1
+    shoppers = list[pa.Array]()
+    for log in logs(_recent_shoppers(table, _RECENT_PARTS * shard_events), shard_events):
+        write_shard(log, recent_path(folder, len(shoppers)))
+        shoppers.append(log.shopper_ids)
+    enough = np.cumsum(list(map(len, shoppers))).searchsorted(_NEWEST_SHOPPERS) + 1
+    newest = pa.chunked_array(shoppers[:enough])
 
-    past, samples = _empty_past(table, newest), list[int]()
+    past, samples = _empty_past(table, len(pc.unique(newest)), len(item_ids)), list[int]()
     even_size = math.ceil(events / math.ceil(events / shard_events))
     # By a hash, so that each shard is a fair sample of the shoppers.
     for log in logs("FROM events ORDER BY hash(user_id), user_id, timestamp", even_size):
@@ -78,7 +80,8 @@ def write_shards(table: EventTable, directory: Path, shard_events: int = SHARD_E
     index = ShardIndex(
         events=events,
         samples=samples,
-        recent_parts=recent_parts,
+        recent_parts=len(shoppers),
+        newest_parts=min(int(enough), len(shoppers)),
         item_ids=item_ids,
         kind_of_type=kind_of_type,
         past_until_us=past.until_us,
@@ -121,18 +124,18 @@ def _cut_between_shoppers(batches: Iterator[pa.RecordBatch], size: int) -> Itera
         yield waiting
 
 
-def _empty_past(table: EventTable, newest: EventLog) -> Past:
+def _empty_past(table: EventTable, newest_shoppers: int, items: int) -> Past:
     """It ends when the least recent of the newest shoppers last came."""
     last_times = table.column("SELECT last_us FROM recent ORDER BY 1 DESC").to_numpy()
-    until_us = int(last_times[len(newest.shopper_ids) - 1])
+    until_us = int(last_times[newest_shoppers - 1])
     days = f"SELECT DISTINCT floor(timestamp / {_DAY_US})::BIGINT FROM events"
     dates = table.column(f"{days} WHERE timestamp <= {until_us} ORDER BY 1").to_numpy()
-    return Past(until_us, 0, dates, np.zeros((ITEM_COUNTS, len(newest.item_ids))))
+    return Past(until_us, 0, dates, np.zeros((ITEM_COUNTS, items)))
 
 
-def _count_into(past: Past, shard: EventLog, newest: EventLog) -> Past:
+def _count_into(past: Past, shard: EventLog, newest: pa.ChunkedArray) -> Past:
     """Adds all of a shard's events but those that the newest shoppers' own log will count."""
-    is_newest = pc.is_in(shard.shopper_ids, newest.shopper_ids).to_numpy(zero_copy_only=False)
+    is_newest = pc.is_in(shard.shopper_ids, newest).to_numpy(zero_copy_only=False)
     rows = np.flatnonzero(~is_newest[shard.shoppers] | (shard.times_us < past.until_us))
     times_us = shard.times_us[rows].clip(max=past.until_us)
     days = ShopDays(past.dates).days(np.append(times_us, past.until_us))

@@ -4,6 +4,7 @@ A shard has the columns of any file of events, so that an erasure reaches it. It
 of an `EventLog`, so that reading one takes no sorting.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,11 +24,15 @@ INDEX_FILE = "index.json"
 
 @dataclass(frozen=True)
 class ShardIndex:
-    """`samples` has each shard's return orders. The `past_` fields make the recent log's `Past`."""
+    """`samples` has each shard's return orders.
+
+    The first `newest_parts` of the recent ones make one log, and the `past_` fields its `Past`.
+    """
 
     events: int
     samples: list[int]
     recent_parts: int
+    newest_parts: int
     item_ids: list[str]
     kind_of_type: dict[str, int]
     past_until_us: int
@@ -58,13 +63,8 @@ def write_shard(log: EventLog, path: Path) -> None:
     write_events(pa.table(columns, schema=EVENT_SCHEMA), path)
 
 
-def read_shard(path: Path, index: ShardIndex) -> EventLog:
-    texts = ["user_id", "item_id", "type"]
-    try:
-        with pq.ParquetFile(path, read_dictionary=texts, page_checksum_verification=True) as file:
-            table = file.read([*texts, "timestamp"], use_threads=False)
-    except (OSError, pa.ArrowException) as error:
-        raise ModelsError(f"Cannot read the shard {path} ({error}); train again.") from error
+def read_shards(paths: Iterable[Path], index: ShardIndex) -> EventLog:
+    table = pa.concat_tables(map(_read, paths))
     codes, names = encode_column(table["user_id"])
     is_new = np.diff(codes, prepend=-1) != 0
     return EventLog(
@@ -77,3 +77,12 @@ def read_shard(path: Path, index: ShardIndex) -> EventLog:
         times_us=table["timestamp"].cast(pa.int64()).to_numpy(),
         kinds=kinds_of(table["type"]),
     )
+
+
+def _read(path: Path) -> pa.Table:
+    texts = ["user_id", "item_id", "type"]
+    try:
+        with pq.ParquetFile(path, read_dictionary=texts, page_checksum_verification=True) as file:
+            return file.read([*texts, "timestamp"], use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        raise ModelsError(f"Cannot read the shard {path} ({error}); train again.") from error

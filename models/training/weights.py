@@ -27,11 +27,11 @@ class Weights:
         self._optimiser = torch.optim.AdamW(
             network.parameters(), betas=(0.9, 0.98), weight_decay=_WEIGHT_DECAY, fused=True
         )
-        self._parameters = list(zip(self.average.parameters(), network.parameters(), strict=True))
+        self._trained = _trained(network)
+        self._averaged = _trained(self.average)
         by_type = defaultdict(list)
-        for weights in network.parameters():
-            if weights.requires_grad:
-                by_type[weights.dtype].append(weights)
+        for weights in self._trained:
+            by_type[weights.dtype].append(weights)
         self.gradients = list(map(_share_gradient, by_type.values()))
 
     def descend(self, learning_rate: float) -> None:
@@ -44,8 +44,7 @@ class Weights:
 
     @torch.no_grad()
     def update_average(self, rate: float) -> None:
-        averages, currents = zip(*self._parameters, strict=True)
-        torch._foreach_lerp_(averages, currents, rate)
+        torch._foreach_lerp_(self._averaged, self._trained, rate)
 
     def end_rehearsal(self) -> None:
         self.rehearsed.load_state_dict(self.average.state_dict())
@@ -85,7 +84,11 @@ def first_tensors(network: nn.Module) -> dict[str, Tensor]:
     }
 
 
-def _share_gradient(parameters: list[nn.Parameter]) -> Tensor:
+def _trained(network: nn.Module) -> list[Tensor]:
+    return [weights for weights in network.parameters() if weights.requires_grad]
+
+
+def _share_gradient(parameters: list[Tensor]) -> Tensor:
     sizes = [weights.numel() for weights in parameters]
     gradient = parameters[0].new_zeros(sum(sizes))
     for weights, part in zip(parameters, torch.split(gradient, sizes), strict=True):

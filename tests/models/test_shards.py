@@ -32,7 +32,9 @@ def folder(tmp_path_factory):
         (f"user-{rng.randrange(150)}", f"item-{rng.randrange(8)}", rng.uniform(0, 40))
         for _ in range(900)
     ]
-    written = write_shards(tmp_path_factory.mktemp("written"), rows, shard_events=300)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sharding, "_NEWEST_SHOPPERS", 60)
+        written = write_shards(tmp_path_factory.mktemp("written"), rows, shard_events=300)
     return shutil.move(written, tmp_path_factory.mktemp("moved") / "data")
 
 
@@ -53,7 +55,7 @@ def test_shards_hold_each_event_once_and_each_shopper_whole(folder):
 def test_the_newest_shoppers_and_their_past_give_the_counts_of_the_whole_log(folder):
     dataset, whole = open_dataset(folder), read_event_log(folder / "events.parquet")
     newest = dataset.newest()
-    assert len(newest) < 320
+    assert round(len(newest), -2) == 600
     assert newest.shop_days.dates.tolist() == whole.shop_days.dates.tolist()
     counts, expected = latest_counts(newest), latest_counts(whole)
     torch.testing.assert_close(counts[:, [0, 1, 2, 4]], expected[:, [0, 1, 2, 4]])
