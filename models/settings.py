@@ -26,7 +26,8 @@ class TrainingSettings(BaseModel):
         description="Fixes the first weights, the batches and the dropout.",
     )
     warm_start: bool = Field(
-        default=True, description="Start from the live model's weights, where that is sound."
+        default=True,
+        description="Start from the live model's weights if sound, with a fifth of the epochs.",
     )
     mixed_precision: bool = Field(
         default=True, description="Compute in bfloat16 on GPUs that have it."

@@ -1,5 +1,6 @@
 """What rank 0 decides before the first step: where to start from, and what to hold out."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +19,8 @@ from gputide.models.training.schedule import Schedule
 from gputide.models.training.warm_start import ColdStartError, Parent, load_parent
 
 _AMPLE_PRACTICE_ORDERS = 1000
+# The parent has seen most of the events many times, and more passes only overfit.
+_COLD_EPOCHS_PER_WARM = 5
 _NO_ORDERS = np.zeros(0, np.int64)
 
 
@@ -44,6 +47,9 @@ class Plan:
 
     def schedule(self, dataset: Dataset, recipe: Recipe, settings: TrainingSettings) -> Schedule:
         rehearsal, everything = (dataset.samples(self.cutoffs(rehearsal=r)) for r in (True, False))
+        if self.parent:
+            epochs = math.ceil(settings.epochs / _COLD_EPOCHS_PER_WARM)
+            settings = settings.model_copy(update={"epochs": epochs})
         return Schedule(rehearsal, everything, recipe.context, settings)
 
 

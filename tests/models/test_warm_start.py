@@ -83,6 +83,9 @@ def test_with_few_new_orders_the_mixers_are_kept_while_they_still_suit(plan, cap
     warm = plan(SO_FAR)
     assert (warm.reuses_mixers, len(warm.practice)) == (True, 0)
 
+    schedule = warm.schedule(WholeLog(warm.log), BuiltInRecipe(), TrainingSettings(epochs=25))
+    assert schedule.steps == 5 * 2  # 81 samples fill two rows
+
     cold = plan(SO_FAR, TrainingSettings(max_steps=9))
     assert (cold.parent, len(cold.practice) > 0) == (None, True)
     assert "v1's mixers are due to be fitted again" in capsys.readouterr().out
