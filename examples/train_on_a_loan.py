@@ -12,7 +12,7 @@ import ray.train.torch
 import torch
 from safetensors.torch import load_file, save_file
 
-from gputide.job import should_stop
+from gputide.job import end_step, phase, should_stop
 
 STEPS = int(sys.argv[1]) if len(sys.argv) > 1 else 200
 RUN_DIR = Path(os.environ["GPUTIDE_RUN_DIR"])
@@ -35,11 +35,13 @@ def train() -> None:
     # Every rank asks once a step, and all get the same answer.
     while step < STEPS and not should_stop():
         inputs = torch.randn(64, 8, device=ray.train.torch.get_device())
-        loss = torch.nn.functional.mse_loss(model(inputs), inputs.sum(dim=1, keepdim=True))
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
+        with phase("compute"):  # This and `end_step` are for `gputide diagnose`.
+            loss = torch.nn.functional.mse_loss(model(inputs), inputs.sum(dim=1, keepdim=True))
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
         step += 1
+        end_step(step, len(inputs), loss.detach())
 
     if leads:
         save_file({**network.state_dict(), "step": torch.tensor(step)}, RUN_DIR / "partial")

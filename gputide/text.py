@@ -1,10 +1,8 @@
 """How results read on a terminal. All of it is plain text, so users' words stay words."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from gputide.controller.jobs import Job
 from gputide.controller.journal import Entry
 from gputide.controller.model_desk import ModelEntry, ModelList
 from gputide.controller.overrides import Override
@@ -56,7 +54,7 @@ def status(site: Status) -> str:
         ("Admin API", site.admin_url),
     ]
     if recall := site.last_recall:
-        took = f"{count(recall.gpus, 'GPU')} in {recall.took_s:.0f} s, at {_local(recall.time)}"
+        took = f"{count(recall.gpus, 'GPU')} in {recall.took_s:.0f} s, at {local_time(recall.time)}"
         summary.append(("Last recall", took))
     summary += [("Problem", problem) for problem in site.problems]
     return "\n\n".join(filter(None, [table(summary), gpus(site.gpus), overrides(site.overrides)]))
@@ -103,28 +101,9 @@ def overrides(found: Sequence[Override]) -> str:
 
 
 def history(entries: Sequence[Entry]) -> str:
-    return table((_local(e.time), e.action, e.reason) for e in entries) or "Nothing has happened."
-
-
-def jobs(found: Sequence[Job]) -> str:
-    rows = [(job.id, job.state, _size(job), _local(job.submitted), _what(job)) for job in found]
-    return table([("ID", "STATE", "GPUS", "SUBMITTED", "COMMAND"), *rows]) if rows else "No jobs."
-
-
-def job(found: Job) -> str:
-    rows = [
-        ("Job", found.id),
-        ("State", found.state),
-        ("Reason", found.reason),
-        ("Command", _what(found)),
-        ("GPUs", _size(found)),
-        ("Submitted", _local(found.submitted)),
-        ("Started", found.started and _local(found.started)),
-        ("Ended", found.ended and _local(found.ended)),
-        ("Attempts", found.attempts),
-        ("Exit code", found.exit_code),
-    ]
-    return table(row for row in rows if row[1] is not None)
+    return (
+        table((local_time(e.time), e.action, e.reason) for e in entries) or "Nothing has happened."
+    )
 
 
 def models(found: ModelList) -> str:
@@ -154,16 +133,8 @@ def _model_row(model: ModelEntry) -> tuple[str, ...]:
     if model.created is None:
         return (model.version, marks, "-", "-", "-", model.problem or "")
     sizes = (f"{model.events:,}", f"{model.items:,}")
-    return (model.version, marks, _local(model.created), *sizes, model.reason or "")
+    return (model.version, marks, local_time(model.created), *sizes, model.reason or "")
 
 
-def _size(job: Job) -> str:
-    return str(job.gpus) if job.gpus else f"{job.min_gpus}:{job.max_gpus}"
-
-
-def _what(job: Job) -> str:
-    return shlex.join(job.command) if job.command else "(retraining)"
-
-
-def _local(time: datetime) -> str:
+def local_time(time: datetime) -> str:
     return time.astimezone().strftime("%Y-%m-%d %H:%M:%S")

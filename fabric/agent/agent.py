@@ -10,6 +10,7 @@ from typing import Protocol
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LeaseStatus
 from gputide.fabric.errors import HeldError, HostError
 from gputide.fabric.hardware.base import Hardware
+from gputide.fabric.telemetry.job import JobReading
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,8 @@ class Lease(Protocol):
     def status(self) -> LeaseStatus: ...
 
     def pids(self) -> Collection[int]: ...
+
+    def usage(self) -> JobReading: ...
 
     def mark_warm(self) -> None: ...
 

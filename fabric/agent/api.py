@@ -18,10 +18,14 @@ from gputide.fabric.agent.messages import (
     JobRequest,
     LeaseRequest,
     LeaseStatus,
+    LeaseUsage,
     Preflight,
+    StagingRequest,
 )
 from gputide.fabric.auth import RequireToken
 from gputide.fabric.errors import FabricError, FencedError
+from gputide.fabric.staging.orders import Report
+from gputide.fabric.staging.stager import Stager
 from gputide.fabric.telemetry.readings import HostReading
 
 # A lease's name becomes the name of a folder.
@@ -33,6 +37,7 @@ class Services:
     agent: Agent
     read_host: Callable[[], HostReading]
     preflight: Callable[[], Preflight]
+    stager: Stager
     gateways: Gateways | None = None
     fence: Fence = field(default_factory=Fence)
 
@@ -44,6 +49,12 @@ class Services:
             host=self.read_host(),
             time=time.time(),
         )
+
+    def usage(self, name: str) -> LeaseUsage:
+        lease = self.agent.lease(name)
+        own = lease.status().gpus
+        gpus = [reading for reading in self.agent.hardware.readings() if reading.uuid in own]
+        return LeaseUsage(gpus=gpus, host=self.read_host(), job=lease.usage(), time=time.time())
 
     def leave_ray(self) -> None:
         """The head has died. A new one would kill our nodes, and the gateway's open requests."""
@@ -78,11 +89,16 @@ def create_app(services: Services, token: str) -> FastAPI:
     def leases() -> list[LeaseStatus]:
         return services.agent.leases()
 
-    app.include_router(_commands(services), dependencies=[Depends(fenced)])
+    @app.get("/leases/{name}/usage")
+    def usage(name: LeaseName) -> LeaseUsage:
+        return services.usage(name)
+
+    for commands in (_host_commands(services), _lease_commands(services.agent)):
+        app.include_router(commands, dependencies=[Depends(fenced)])
     return app
 
 
-def _commands(services: Services) -> APIRouter:
+def _host_commands(services: Services) -> APIRouter:
     routes, agent = APIRouter(), services.agent
 
     @routes.post("/claim")
@@ -100,6 +116,16 @@ def _commands(services: Services) -> APIRouter:
     @routes.post("/gpus/{uuid}/release")
     def release(uuid: str) -> None:
         agent.release(uuid)
+
+    @routes.put("/staging")
+    def stage(request: StagingRequest) -> Report:
+        return services.stager.keep(request.wanted)
+
+    return routes
+
+
+def _lease_commands(agent: Agent) -> APIRouter:
+    routes = APIRouter()
 
     @routes.put("/leases/{name}")
     def start_lease(name: LeaseName, request: LeaseRequest) -> None:

@@ -13,9 +13,13 @@ from gputide.fabric.agent.messages import (
     JobRequest,
     LeaseRequest,
     LeaseStatus,
+    LeaseUsage,
     Preflight,
+    StagingRequest,
 )
 from gputide.fabric.errors import AgentSilentError, FencedError, HostError
+from gputide.fabric.staging.files import Wanted
+from gputide.fabric.staging.orders import Report
 
 _CONNECT_TIMEOUT_S = 5
 _READ_TIMEOUT_S = 10
@@ -63,6 +67,13 @@ class AgentClient:
     async def live_lease(self, name: str) -> LeaseStatus | None:
         lease = (await self.leases()).get(name)
         return lease if lease and lease.state != "dead" else None
+
+    async def usage(self, name: str) -> LeaseUsage:
+        return LeaseUsage.model_validate(await self._call("GET", f"/leases/{name}/usage"))
+
+    async def stage(self, wanted: Wanted) -> Report:
+        request = StagingRequest(wanted=wanted)
+        return Report.model_validate(await self._call("PUT", "/staging", request))
 
     async def start_lease(self, name: str, request: LeaseRequest) -> None:
         await self._call("PUT", f"/leases/{name}", request)

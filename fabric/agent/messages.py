@@ -6,6 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from gputide.fabric.preflight.findings import Finding
+from gputide.fabric.staging.files import Wanted
+from gputide.fabric.telemetry.job import JobReading
 from gputide.fabric.telemetry.readings import GpuReading, HostReading
 
 CONTROLLER_HEADER = "x-gputide-controller"
@@ -20,12 +22,21 @@ class LeaseRequest(BaseModel):
     gpus: list[str] = Field(min_length=1)
     # Added to the environment of the lease's Ray workers and of its job.
     env: dict[str, str] = {}
+    # Where those processes work, and what their submitter has added, which root must not obey.
+    folder: Path | None = None
+    user_env: dict[str, str] = Field({}, repr=False)
 
 
 class JobRequest(BaseModel):
     command: list[str] = Field(min_length=1)
     cwd: Path
     log: Path
+    # By which a controller that was started again knows the job.
+    id: str = ""
+
+
+class StagingRequest(BaseModel):
+    wanted: Wanted
 
 
 class LeaseStatus(BaseModel):
@@ -34,6 +45,7 @@ class LeaseStatus(BaseModel):
     gpus: list[str]
     state: Literal["starting", "ready", "dead"]
     pid: int
+    job_id: str | None = None
     job_exit_code: int | None = None
     # While it still ran. Its exit code then says nothing of its work.
     job_told_to_stop: bool = False
@@ -44,6 +56,13 @@ class HostStatus(BaseModel):
     readings: list[GpuReading]
     host: HostReading
     # By the host's clock, in seconds since the epoch.
+    time: float
+
+
+class LeaseUsage(BaseModel):
+    gpus: list[GpuReading]
+    host: HostReading
+    job: JobReading
     time: float
 
 

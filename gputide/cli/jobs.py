@@ -1,20 +1,23 @@
 """`jobs submit|list|show|logs|cancel`."""
 
 import codecs
+import os
 import re
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from pydantic import ValidationError
 
-from gputide import text
+from gputide.cli import job_text
 from gputide.cli.common import Context
 from gputide.cli.packing import FolderTooLargeError, pack
 from gputide.controller.jobs import Job, Submission
+from gputide.controller.periods import read_duration
 from gputide.errors import GputideError, UsageError
 from gputide.site.client import AdminClient, SiteDownError
 from gputide.site.stored import StoredSite
@@ -44,10 +47,27 @@ def submit(
             help="The command runs in a copy of this folder. [default: the current one]",
         ),
     ] = None,
+    name: Annotated[str | None, typer.Option(help="A label for `jobs list`.")] = None,
+    priority: Annotated[int, typer.Option(metavar="N", help="Higher goes first.")] = 0,
+    time_limit: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Running time in all, such as 90m or 12h.")
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[=VALUE]", help="A variable. NAME alone takes this shell's."),
+    ] = None,
     wait: Wait = False,
 ) -> None:
     """Queue a command to run on lent GPUs."""
-    submission = sized(context, gpus, command)
+    submission = sized(
+        context,
+        gpus,
+        command,
+        name=name,
+        priority=priority,
+        time_limit_s=None if time_limit is None else _seconds(time_limit),
+        env=dict(map(_variable, env or ())),
+    )
     site = context.site()
     with tempfile.TemporaryFile() as archive:
         try:
@@ -60,7 +80,7 @@ def submit(
     job = site.submit(submission)
     if wait:
         job = wait_for(context, site, job)
-    context.report(job, f"{job.id} {job.reason}")
+    context.report(job, job_text.outcome(job))
     if wait and job.state != "succeeded":
         raise typer.Exit(1)
 
@@ -68,13 +88,13 @@ def submit(
 def list_jobs(context: Context) -> None:
     """List all jobs, oldest first."""
     found = context.site_or_folder().jobs()
-    context.report({"jobs": found}, text.jobs(found))
+    context.report({"jobs": found}, job_text.jobs(found))
 
 
 def show(context: Context, job_id: JobId) -> None:
     """Show a job's state, and why it waits."""
     job = context.site_or_folder().job(job_id)
-    context.report(job, text.job(job))
+    context.report(job, job_text.job(job))
 
 
 def logs(
@@ -98,9 +118,38 @@ def cancel(context: Context, job_id: JobId) -> None:
     context.report(job, f"{job.id} {job.reason}")
 
 
-def sized(context: Context, gpus: str, command: list[str] | None) -> Submission:
+def sized(context: Context, gpus: str, command: list[str] | None, **more: Any) -> Submission:
+    try:
+        return Submission(command=command, **_size(gpus), **more)
+    except ValidationError as error:  # Its own text would show the values of variables.
+        first = error.errors()[0]
+        field, *where = first["loc"]
+        what = "the command" if field == "command" else f"--{field}"
+        which = f" {where[0]!r}" if field == "env" else ""
+        rule = first["msg"].removeprefix("Value error, ")
+        raise UsageError(f"{what}{which} is not allowed: {rule}") from None
+
+
+def _seconds(limit: str) -> float:
+    try:
+        return read_duration(limit).total_seconds()
+    except UsageError as error:
+        raise UsageError(str(error).replace("--for", "--time-limit", 1)) from None
+
+
+def _variable(given: str) -> tuple[str, str]:
+    name, has_value, value = given.partition("=")
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        # It is not shown: it may be a secret, given in place of its name.
+        raise UsageError("--env takes NAME or NAME=VALUE, with only letters, digits and _ in NAME")
+    if not has_value and name not in os.environ:
+        raise UsageError(f"--env {name}: this shell has no such variable; export it, or add =VALUE")
+    return name, value if has_value else os.environ[name]
+
+
+def _size(gpus: str) -> dict[str, Any]:
     if gpus.strip() == "all":
-        return Submission(command=command, min_gpus=max(1, len(context.site().status().gpus)))
+        return {"min_gpus": "all"}
     match = re.fullmatch(r"0*([1-9][0-9]{0,5})(?::0*([1-9][0-9]{0,5}|all))?", gpus.strip())
     if not match:
         raise UsageError(f"--gpus {gpus} is not MIN:MAX with both from 1 up; try 4, 2:8 or all")
@@ -108,7 +157,7 @@ def sized(context: Context, gpus: str, command: list[str] | None) -> Submission:
     most = None if match[2] == "all" else int(match[2] or least)
     if most and most < least:
         raise UsageError(f"--gpus {gpus} has MIN above MAX; did you mean {most}:{least}?")
-    return Submission(command=command, min_gpus=least, max_gpus=most)
+    return {"min_gpus": least, "max_gpus": most}
 
 
 def wait_for(context: Context, site: AdminClient, job: Job) -> Job:

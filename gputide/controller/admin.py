@@ -59,7 +59,7 @@ def create_app(
     ) -> dict[str, list[Entry]]:
         return {"entries": journal.entries(limit, after)}
 
-    app.include_router(job_routes(parts.controller, parts.jobs, state), prefix="/api/v1")
+    app.include_router(job_routes(parts, state), prefix="/api/v1")
     app.include_router(model_routes(ModelDesk(state), journal), prefix="/api/v1/models")
     app.include_router(order_routes(parts.orders), prefix="/api/v1/overrides")
     app.include_router(gpu_routes(reporter, parts.orders), prefix="/api/v1")

@@ -4,9 +4,12 @@ import asyncio
 from collections.abc import Sequence
 
 from gputide.controller.jobs import Job
-from gputide.controller.loan import Loan, TrainingHost
+from gputide.controller.loan import Loan
 from gputide.controller.mover import Mover
+from gputide.controller.training_host import TrainingHost
 from gputide.lending.snapshot import Stage
+
+RECALL = "the recall"
 
 
 class Borrower:
@@ -17,6 +20,10 @@ class Borrower:
         self.loan: Loan | None = None
         # Recalled, and waiting for the job to let go. No lend can take one back.
         self._called_back: set[Mover] = set()
+
+    @property
+    def has_trial(self) -> bool:
+        return any(mover.on_trial for mover in self._movers)
 
     def stage(self, mover: Mover) -> Stage:
         if mover.use == "quarantined":
@@ -36,22 +43,37 @@ class Borrower:
             self.loan = Loan(job, self.lent(), self._host)
             self._task = asyncio.create_task(self.loan.run())
 
+    def adopt(self, job: Job, gpus: Sequence[str]) -> list[Mover]:
+        """Returns those that a recall had asked for. Which is not stored, so it is all or none."""
+        movers = [mover for mover in self._movers if mover.gpu.uuid in gpus]
+        for mover in movers:
+            mover.stay_lent()
+        self.run(job)
+        occasion, stop_by = job.ledger.occasion, job.ledger.stop_by
+        if self.loan and occasion and stop_by:
+            left_s = (stop_by - self._host.jobs.now()).total_seconds()
+            self.loan.attempt.stop(occasion, min(left_s, self._host.policy.job_stop_s))
+        if occasion != RECALL:
+            return []
+        self._called_back.update(movers)
+        return movers
+
     def grow_if_ready(self, grace_s: float) -> None:
         lent = self.lent()
         arrived = all(mover.use == "training" for mover in lent)
         if self.loan and not self.loan.stopping and arrived and set(lent) > set(self.loan.movers):
-            self.loan.stop("a resize", grace_s)
+            self.loan.attempt.stop("a resize", grace_s)
 
     def drop_quarantined(self, grace_s: float) -> None:
         """The job starts again on those that are left."""
         if self.loan and any(mover.use == "quarantined" for mover in self.loan.movers):
-            self.loan.stop("the loss of a GPU", grace_s)
+            self.loan.attempt.stop("the loss of a GPU", grace_s)
 
     def give_back(self, movers: Sequence[Mover], grace_s: float) -> None:
         for mover in movers:
             if self.loan and mover in self.loan.movers:
                 self._called_back.add(mover)
-                self.loan.stop("the recall", grace_s)
+                self.loan.attempt.stop(RECALL, grace_s)
             else:
                 mover.send("serving")
 

@@ -57,6 +57,8 @@ def open_database(path: Path) -> sqlite3.Connection:
             )
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
+        # The variables of a job that has ended may have been secrets.
+        database.execute("PRAGMA secure_delete = ON")
         if version == 0:
             database.executescript(_SCHEMA)
     except sqlite3.Error as error:

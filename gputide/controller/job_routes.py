@@ -11,7 +11,8 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.exceptions import HTTPException
 
 from gputide.controller.jobs import Job, JobQueue, Submission
-from gputide.controller.loop import Controller
+from gputide.controller.waiting import Prospects
+from gputide.controller.wiring import Parts
 from gputide.controller.workspace import MAX_UPLOAD_BYTES, log_path, read_log, upload_path
 from gputide.diagnosis.jobs import diagnose_job
 from gputide.diagnosis.report import Diagnosis
@@ -19,14 +20,8 @@ from gputide.errors import UsageError
 from gputide.state import StateFolder
 
 
-def job_routes(controller: Controller, jobs: JobQueue, state: StateFolder) -> APIRouter:
-    routes = APIRouter()
-
-    def explained(job: Job) -> Job:
-        """The job at the head of the queue is told why it waits."""
-        if job.state == "queued" and controller.decision.job_id == job.id:
-            return job.model_copy(update={"reason": controller.decision.reason})
-        return job
+def job_routes(parts: Parts, state: StateFolder) -> APIRouter:
+    routes, controller, jobs = APIRouter(), parts.controller, parts.jobs
 
     @routes.post("/uploads", status_code=201)
     async def upload(request: Request) -> dict[str, str]:
@@ -40,11 +35,11 @@ def job_routes(controller: Controller, jobs: JobQueue, state: StateFolder) -> AP
 
     @routes.get("/jobs")
     async def list_jobs() -> dict[str, list[Job]]:
-        return {"jobs": [explained(job) for job in jobs.all()]}
+        return {"jobs": list(map(Prospects(parts).explain, jobs.all()))}
 
     @routes.get("/jobs/{job_id}")
     async def show(job_id: str) -> Job:
-        return explained(jobs.get(job_id))
+        return Prospects(parts).explain(jobs.get(job_id))
 
     @routes.get("/jobs/{job_id}/log")
     async def log(job_id: str, offset: Annotated[int, Query(ge=0, le=2**50)] = 0) -> Response:

@@ -1,59 +1,25 @@
-"""The durable queue of jobs: first come, first served."""
+"""The durable queue of jobs: by priority, and then first come, first served."""
 
+import json
 import sqlite3
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, Field
-
+from gputide.controller.job_records import Job, JobState, Ledger, Submission
 from gputide.controller.journal import Journal, utc_now
 from gputide.errors import UsageError
 from gputide.wording import count
 
-JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+__all__ = ["Job", "JobQueue", "Submission", "UnknownJobError"]
 
-# Linux refuses an argument of 128 KiB, and such a job could never start.
-_MAX_COMMAND_BYTES = 100_000
+# Linux refuses an argument or a variable of 128 KiB, and such a job could never start.
+_MAX_BYTES = 100_000
 _MOST_BREAKDOWNS = 3
 
 
 class UnknownJobError(UsageError):
     pass
-
-
-class Submission(BaseModel, extra="forbid"):
-    # None is gputide's own retraining.
-    command: list[Annotated[str, Field(pattern=r"^[^\x00]*$")]] | None = Field(None, min_length=1)
-    min_gpus: int = Field(1, ge=1)
-    # None is all of them.
-    max_gpus: int | None = Field(None, ge=1)
-    # The working folder, as `POST /api/v1/uploads` named it.
-    upload: str | None = Field(None, pattern=r"^[0-9a-f]{32}$")
-
-
-class Job(BaseModel):
-    id: str
-    state: JobState
-    reason: str
-    command: list[str] | None
-    min_gpus: int
-    max_gpus: int
-    upload: str | None = None
-    submitted: datetime
-    started: datetime | None = None
-    ended: datetime | None = None
-    attempts: int = 0
-    # Attempts that ended because the job's lease died under it.
-    breakdowns: int = 0
-    gpus: int = 0
-    exit_code: int | None = None
-    # Of a retraining: the model's version and scores, and whether it was promoted.
-    result: dict[str, Any] | None = None
-
-    @property
-    def finished(self) -> bool:
-        return self.state not in ("queued", "running")
 
 
 class JobQueue:
@@ -63,47 +29,38 @@ class JobQueue:
         journal: Journal,
         now: Callable[[], datetime] = utc_now,
     ) -> None:
+        self.now = now
         self._database = database
         self._journal = journal
-        self._now = now
+        # The loop reads these twice a second, and only this object changes them.
+        self._unfinished = {j.id: j for j in self._select("WHERE state IN ('queued', 'running')")}
 
     def submit(self, submission: Submission, lendable_gpus: int, by: str = "a user") -> Job:
-        least, most = submission.min_gpus, submission.max_gpus or lendable_gpus
-        if least > lendable_gpus:
-            raise UsageError(
-                f"the job needs {count(least, 'GPU')}, but this site can lend at most "
-                f"{lendable_gpus}; ask for fewer with --gpus, or lower policy.min_serving_gpus"
-                + (". `gputide train --local` needs no GPU" if submission.command is None else "")
-            )
-        if least > most:
-            raise UsageError(f"the job asks for {least} to {most} GPUs; MIN must not exceed MAX")
-        if (size_bytes := len(" ".join(submission.command or ()).encode())) > _MAX_COMMAND_BYTES:
-            raise UsageError(
-                f"the command has {size_bytes:,} bytes, and may have {_MAX_COMMAND_BYTES:,}; "
-                "put it in a script in the working folder"
-            )
+        least, most = _size(submission, lendable_gpus)
+        _check_length(submission)
         (number,) = self._database.execute("SELECT ifnull(max(number), 0) + 1 FROM jobs").fetchone()
-        most = min(most, lendable_gpus)
         what = "a command" if submission.command else "retraining"
         size = count(most, "GPU") if least == most else f"{least} to {most} GPUs"
         job = Job(
+            **submission.model_dump(exclude={"min_gpus", "max_gpus", "env"}),
             id=f"job-{number}",
             state="queued",
             reason=f"queued by {by}: {what} on {size}",
-            command=submission.command,
+            env_names=sorted(submission.env),
             min_gpus=least,
             max_gpus=most,
-            upload=submission.upload,
-            submitted=self._now(),
+            submitted=self.now(),
+            ledger=Ledger(env=submission.env),
         )
-        self._database.execute(
-            "INSERT INTO jobs VALUES (?, ?, ?, ?)",
-            (number, job.id, job.state, job.model_dump_json()),
-        )
+        query = "INSERT INTO jobs VALUES (?, ?, ?, ?)"
+        self._database.execute(query, (number, job.id, job.state, _stored(job)))
+        self._unfinished[job.id] = job
         self._journal.record("job", job.state, f"{job.id} {job.reason}", job.id)
         return job
 
     def get(self, job_id: str) -> Job:
+        if job := self._unfinished.get(job_id):
+            return job
         if found := self._select("WHERE id = ?", job_id):
             return found[0]
         raise UnknownJobError(f"there is no job {job_id!r}; `gputide jobs list` shows them all")
@@ -112,49 +69,107 @@ class JobQueue:
         return self._select("")
 
     def unfinished(self) -> list[Job]:
-        return self._select("WHERE state IN ('queued', 'running')")
+        """In the order of the queue."""
+        return sorted(self._unfinished.values(), key=lambda job: -job.priority)
+
+    def last_retraining(self) -> Job | None:
+        ran = [job for job in self._select("WHERE state = 'succeeded'") if not job.command]
+        return ran[-1] if ran else None
 
     def start(self, job_id: str, gpus: int) -> None:
-        job = self.get(job_id)
+        job, now = self.get(job_id), self.now()
+        attempt = {"began": now, "counted": now, "occasion": None, "stop_by": None}
+        capped = ", as more would sit idle" if gpus == job.most_gpus < job.max_gpus else ""
         self._change(
             job,
             state="running",
-            reason=f"started on {count(gpus, 'GPU')}",
+            reason=f"started on {count(gpus, 'GPU')}{capped}",
             gpus=gpus,
             attempts=job.attempts + 1,
-            started=job.started or self._now(),
+            started=job.started or now,
+            ledger=job.ledger.model_copy(update=attempt),
         )
 
-    def requeue(self, job_id: str, why: str) -> None:
+    def requeue(self, job_id: str, why: str, **fields: Any) -> None:
         """The job keeps its place in the queue."""
-        if (job := self.get(job_id)).state == "running":
-            self._change(job, state="queued", reason=f"queued again: {why}", gpus=0)
+        if (job := self.get(job_id)).state != "running":
+            return
+        if job.out_of_time:
+            reason = f"failed: it ran for its time limit of {job.time_limit_s:g} s"
+            self.finish(job_id, "failed", reason, **fields)
+        else:
+            self._change(job, state="queued", reason=f"queued again: {why}", gpus=0, **fields)
 
     def broke_down(self, job_id: str, why: str) -> None:
         """A job that keeps killing its lease, as for lack of memory, must not run for ever."""
         if (job := self.get(job_id)).state != "running":
             self._change(job, reason=f"could not start, and is tried again: {why}")
-            return
-        if (breakdowns := job.breakdowns + 1) < _MOST_BREAKDOWNS:
-            reason = f"queued again: {why}"
-            self._change(job, state="queued", reason=reason, gpus=0, breakdowns=breakdowns)
+        elif (breakdowns := job.breakdowns + 1) < _MOST_BREAKDOWNS:
+            self.requeue(job_id, why, breakdowns=breakdowns)
         else:
             reason = f"failed: its loan broke down {breakdowns} times; last, {why}"
             self.finish(job_id, "failed", reason, breakdowns=breakdowns)
 
     def finish(self, job_id: str, state: JobState, reason: str, **fields: Any) -> None:
-        self._change(self.get(job_id), state=state, reason=reason, ended=self._now(), **fields)
+        fields |= {"ended": self.now(), "ledger": Ledger()}
+        self._change(self.get(job_id), state=state, reason=reason, **fields)
+
+    def amend(self, job_id: str, **fields: Any) -> None:
+        """Changes fields of the job or of its ledger, with no entry in the history."""
+        if job := self._unfinished.get(job_id):
+            own = {name: fields.pop(name) for name in fields.keys() & Ledger.model_fields.keys()}
+            self._store(job, ledger=job.ledger.model_copy(update=own), **fields)
+
+    def remark(self, job_id: str, code: str, remark: str, **fields: Any) -> None:
+        """Amends the job, and says why in the history and in its reason."""
+        if job := self._unfinished.get(job_id):
+            self._journal.record("job", code, f"{job_id}: {remark}", job_id)
+            self.amend(job_id, reason=f"{job.reason}; {remark}", **fields)
 
     def _change(self, job: Job, **fields: Any) -> None:
-        if job.finished:  # A cancelled job stays cancelled, however its command then exits.
-            return
+        if not job.finished:  # A cancelled job stays cancelled, however its command then exits.
+            job = self._store(job, **fields)
+            self._journal.record("job", job.state, f"{job.id} {job.reason}", job.id)
+
+    def _store(self, job: Job, **fields: Any) -> Job:
         job = job.model_copy(update=fields)
-        self._database.execute(
-            "UPDATE jobs SET state = ?, job = ? WHERE id = ?",
-            (job.state, job.model_dump_json(), job.id),
-        )
-        self._journal.record("job", job.state, f"{job.id} {job.reason}", job.id)
+        query = "UPDATE jobs SET state = ?, job = ? WHERE id = ?"
+        self._database.execute(query, (job.state, _stored(job), job.id))
+        self._unfinished[job.id] = job
+        if job.finished:
+            del self._unfinished[job.id]
+        return job
 
     def _select(self, where: str, *values: str) -> list[Job]:
         rows = self._database.execute(f"SELECT job FROM jobs {where} ORDER BY number", values)
         return [Job.model_validate_json(text) for (text,) in rows]
+
+
+def _stored(job: Job) -> str:
+    return json.dumps(job.model_dump(mode="json") | {"ledger": job.ledger.model_dump(mode="json")})
+
+
+def _size(submission: Submission, lendable_gpus: int) -> tuple[int, int]:
+    least = max(1, lendable_gpus) if submission.min_gpus == "all" else submission.min_gpus
+    most = submission.max_gpus or lendable_gpus
+    if least > lendable_gpus:
+        raise UsageError(
+            f"the job needs {count(least, 'GPU')}, but this site can lend at most "
+            f"{lendable_gpus}; ask for fewer with --gpus, or lower policy.min_serving_gpus"
+            + (". `gputide train --local` needs no GPU" if submission.command is None else "")
+        )
+    if least > most:
+        raise UsageError(f"the job asks for {least} to {most} GPUs; MIN must not exceed MAX")
+    return least, min(most, lendable_gpus)
+
+
+def _check_length(submission: Submission) -> None:
+    for what, text, where in (
+        ("command", " ".join(submission.command or ()), "a script"),
+        ("environment", json.dumps(submission.env), "a file"),
+    ):
+        if (size_bytes := len(text.encode())) > _MAX_BYTES:
+            raise UsageError(
+                f"the {what} has {size_bytes:,} bytes, and may have {_MAX_BYTES:,}; "
+                f"put it in {where} in the working folder"
+            )

@@ -3,23 +3,26 @@
 import math
 from collections.abc import Sequence
 
+from gputide.controller.adoption import take_over
 from gputide.controller.borrower import Borrower
 from gputide.controller.jobs import Job
 from gputide.controller.journal import Journal
-from gputide.controller.loan import Loan, TrainingHost
+from gputide.controller.lineup import Lineup
+from gputide.controller.loan import Loan
 from gputide.controller.measurements import Measurements
 from gputide.controller.mover import Mover
 from gputide.controller.overrides import Overrides
 from gputide.controller.recall_timer import RecallTimer
 from gputide.controller.routing import Routing
+from gputide.controller.training_host import TrainingHost
 from gputide.controller.watch import Watch
 from gputide.errors import UsageError
 from gputide.lending.lender import Lender
-from gputide.lending.offers import why_needed
+from gputide.lending.offers import spare_gpus, why_needed
 from gputide.lending.snapshot import (
+    AWAY,
     Decision,
     GpuView,
-    JobView,
     LoanView,
     PoolView,
     Reservation,
@@ -60,6 +63,7 @@ class Controller:
         self._journal = journal
         self._overrides = overrides
         self._borrower = Borrower(movers, training_host)
+        self.lineup = Lineup(self._borrower, training_host)
 
     @property
     def lendable_gpus(self) -> int:
@@ -69,14 +73,14 @@ class Controller:
     def in_shadow(self) -> bool:
         return self.lender.policy.shadow or bool(self._overrides.in_force("shadow"))
 
-    def recover(self) -> None:
-        """Picks up after an earlier controller: rankers serve on, and a loan is over."""
+    async def recover(self) -> None:
+        """Picks up after an earlier controller: rankers serve on, and so does a sound loan."""
         last = self._journal.placements()
         placed = {override.gpu: override.host for override in self._overrides.in_force("move")}
         for mover in self.movers:
             mover.resume(last.get(mover.gpu.uuid), placed.get(mover.gpu.id))
-        for job in self._jobs.unfinished():
-            self._jobs.requeue(job.id, "the controller was restarted")
+        if recalled := await take_over(self._borrower, self._training_host, self._journal):
+            self.recalls.begin(recalled)
 
     def reconcile(self) -> None:
         self._overrides.sweep()
@@ -84,8 +88,10 @@ class Controller:
             self._review(loan)
         self._borrower.drop_quarantined(self.lender.policy.job_stop_s)
         self.recalls.check()
+        self.lineup.choose(self._spare_gpus)
         self._carry_out(self.lender.decide(self._pool(), self._clock(), self._wall_s()))
         self._borrower.grow_if_ready(self.lender.policy.job_stop_s)
+        self.lineup.prepare(self.decision)
         self._end_lapsed_moves()
 
     def observe(self) -> Snapshot:
@@ -102,14 +108,14 @@ class Controller:
             raise UsageError(f"{job.id} has already {job.state}, so there is nothing to cancel")
         self._jobs.finish(job.id, "cancelled", "cancelled by a user")
         if loan and loan.job.id == job.id:
-            loan.stop("its cancellation", grace_s=0)
-        else:
-            self._training_host.workspaces.tidy(job)
+            loan.attempt.stop("its cancellation", grace_s=0)
         return self._jobs.get(job_id)
+
+    def _spare_gpus(self) -> int:
+        return spare_gpus(self.observe(), self.lender.policy, self.lender.slo, self._clock())
 
     def _pool(self) -> PoolView:
         routing, loan = self._routing, self._borrower.loan
-        job = loan.job if loan else next(iter(self._jobs.unfinished()), None)
         kept = {
             override.gpu: override.label for override in self._overrides.in_force("cordon", "move")
         }
@@ -122,7 +128,7 @@ class Controller:
         return PoolView(
             gpus=tuple(gpus),
             capacity=routing.capacity(),
-            job=JobView(job.id, job.min_gpus, job.max_gpus) if job else None,
+            job=self.lineup.view(gpus_are_lent=any(gpu.stage in AWAY for gpu in gpus)),
             loan=LoanView(loan.began_s, loan.stopping) if loan else None,
             reservations=tuple(
                 Reservation(each.label, each.starts.timestamp() + ahead_s, each.rps or math.inf)
@@ -164,8 +170,8 @@ class Controller:
     def _review(self, loan: Loan) -> None:
         if loan.lease_start_s is not None:
             self.job_start_s = loan.lease_start_s + _JOB_START_S
-            if loan.told_at_s is not None:
-                self.lender.measured_restart(self._clock() - loan.told_at_s + self.job_start_s)
+            if (told_at_s := loan.attempt.told_at_s) is not None:
+                self.lender.measured_restart(self._clock() - told_at_s + self.job_start_s)
         if loan.failure and (lent := self._borrower.lent()):
             reason = f"the loan to {loan.job.id} broke down: {loan.failure}"
             gpus = tuple(mover.gpu.uuid for mover in lent)

@@ -112,6 +112,10 @@ class Mover:
         if serves_on:
             self._steps.routing.add(self.gpu.uuid, serves_on)
 
+    def stay_lent(self) -> None:
+        """After `resume`: its job has outlived the earlier controller."""
+        self.goal, self.host, self._arrived_s = "training", self._hosts["training"], self._clock()
+
     async def run(self) -> None:
         while True:
             self._redirected.clear()

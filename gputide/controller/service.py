@@ -71,7 +71,7 @@ async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[No
         parts.measurements.record_facts(site_facts(parts))
 
     await watch.claim_hosts()
-    controller.recover()
+    await controller.recover()
     loops = [
         serve(app),
         _every(_RECONCILE_S, poll_gateways),
@@ -105,7 +105,7 @@ def _surroundings(plan: SitePlan, http: httpx.AsyncClient) -> Surroundings:
         gateways=[GatewayClient(http, url) for url in plan.gateway_urls],
         scaler=RankerScaler(http, plan.dashboard_url, state.ray_token.read_text()),
         ray_is_up=functools.partial(asyncio.to_thread, plan.cluster.head_is_up),
-        workspaces=Workspaces(state, plan.config.training, simulated=plan.simulated),
+        workspaces=Workspaces(state, plan.config, simulated=plan.simulated),
         database=open_database(state.journal),
         parallel_starts=_STARTS_PER_MACHINE if plan.simulated else len(plan.hosts),
         clock=time.monotonic,

@@ -1,41 +1,56 @@
-"""Notices a job that holds GPUs and does nothing with them."""
+"""Notices a job that holds GPUs and does nothing with them.
 
-import asyncio
-import contextlib
-from collections.abc import Callable, Collection
+Neither sign is enough alone: a rank that hangs in a collective keeps its GPU busy, and a job that
+waits for workers it can never get keeps printing so.
+"""
 
-from gputide.fabric.agent.client import AgentClient
-from gputide.fabric.errors import HostError
+from collections.abc import Sequence
 
-_LOOKS = 30
-_LEAST_PAUSE_S = 1
+from gputide.controller.job_records import Ledger
+from gputide.fabric.telemetry.readings import GpuReading
 
-
-async def wait_for_stall(
-    traces_of_work: Callable[[], object], agent: AgentClient, gpus: Collection[str], stall_s: float
-) -> str:
-    """Returns the sign by which it was noticed.
-
-    Neither sign is enough alone: a rank that hangs in a collective keeps its GPU busy, and a job
-    that waits for workers it can never get keeps printing so.
-    """
-    clock = asyncio.get_running_loop().time
-    traces, wrote_at_s, computed_at_s = None, clock(), clock()
-    while True:
-        await asyncio.sleep(max(_LEAST_PAUSE_S, stall_s / _LOOKS))
-        if (now := await asyncio.to_thread(traces_of_work)) != traces:
-            traces, wrote_at_s = now, clock()
-        if not await _all_idle(agent, gpus):
-            computed_at_s = clock()
-        if clock() - wrote_at_s > stall_s:
-            return f"it printed nothing and wrote nothing in its run folder for {stall_s:g} s"
-        if clock() - computed_at_s > stall_s:
-            return f"its GPUs were idle for {stall_s:g} s"
+# Even a job that hangs prints as it starts, and making a CUDA context shows as a blip or two.
+_START_UP_S = 120
+_START_UP_SHARE = 0.25
+_BLIPS = 2
 
 
-async def _all_idle(agent: AgentClient, gpus: Collection[str]) -> bool:
-    """Missing telemetry is no evidence against a job."""
-    with contextlib.suppress(HostError):
-        use = {reading.uuid: reading.utilization for reading in (await agent.status()).readings}
-        return all(use.get(gpu) == 0 for gpu in gpus)
-    return False
+class StallClock:
+    """Of one attempt. It goes on from where the one before left it."""
+
+    def __init__(self, stall_s: float, before: Ledger) -> None:
+        self.idle_s = before.idle_s
+        self._stall_s = stall_s
+        self._start_up_s = min(_START_UP_S, _START_UP_SHARE * stall_s)
+        self._carried_s = before.silent_s
+        self._age_s = self._wrote_at_s = 0.0
+        self._traces: object = None
+        self._busy_looks = 0
+
+    @property
+    def silent_s(self) -> float:
+        return self._carried_s + self._age_s - self._wrote_at_s
+
+    def run(self, seconds: float, gpus: Sequence[GpuReading], lent: int) -> None:
+        """Missing readings are no evidence, for or against."""
+        self._age_s += seconds
+        if any(gpu.utilization for gpu in gpus):
+            self._busy_looks += 1
+            if self._busy_looks > _BLIPS:
+                self.idle_s = 0
+        elif sum(gpu.utilization == 0 for gpu in gpus) == lent:
+            self.idle_s += seconds
+
+    def saw(self, traces: object) -> None:
+        if traces != self._traces:
+            self._traces, self._wrote_at_s = traces, self._age_s
+            if self._age_s > self._start_up_s:
+                self._carried_s = 0
+
+    def verdict(self) -> str | None:
+        limit_s = self._stall_s
+        if self._age_s <= 2 * self._start_up_s:
+            return None
+        if self.silent_s > limit_s:
+            return f"it printed nothing and wrote nothing in its run folder for {limit_s:g} s"
+        return f"its GPUs were idle for {limit_s:g} s" if self.idle_s > limit_s else None

@@ -9,7 +9,6 @@ from datetime import datetime
 from gputide.config.schema import Config
 from gputide.controller.jobs import JobQueue
 from gputide.controller.journal import Journal
-from gputide.controller.loan import TrainingHost
 from gputide.controller.loop import Controller
 from gputide.controller.measurements import Measurements
 from gputide.controller.mover import Mover, MoverTiming
@@ -17,7 +16,9 @@ from gputide.controller.order_desk import OrderDesk
 from gputide.controller.overrides import Overrides
 from gputide.controller.pool import Pool
 from gputide.controller.routing import Routing
+from gputide.controller.staging import Staging
 from gputide.controller.steps import Steps
+from gputide.controller.training_host import TrainingHost
 from gputide.controller.watch import Watch
 from gputide.controller.workspace import Workspaces
 from gputide.fabric.agent.client import AgentClient
@@ -52,6 +53,7 @@ class Parts:
         timing: MoverTiming | None = None,
     ) -> None:
         self.around = around
+        self.zone = config.schedule.zone
         database, clock, pool = around.database, around.clock, around.pool
         self.journal = Journal(database, around.now)
         self.jobs = JobQueue(database, self.journal, around.now)
@@ -70,13 +72,17 @@ class Parts:
             self.watch,
             parallel_starts=around.parallel_starts,
         )
+        agent = around.agents[pool.training_host]
         training_host = TrainingHost(
-            agent=around.agents[pool.training_host],
+            name=pool.training_host,
+            agent=agent,
             jobs=self.jobs,
             workspaces=around.workspaces,
+            staging=Staging(agent, self.jobs, around.workspaces, clock),
+            policy=config.policy,
             clock=clock,
-            stall_s=config.policy.job_stall_s,
             has_departures=functools.partial(steps.has_departures, pool.training_host),
+            ports=lambda: self.watch.ports,
         )
         self.controller = Controller(
             movers=[

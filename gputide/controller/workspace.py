@@ -2,24 +2,37 @@
 
 import contextlib
 import dataclasses
+import logging
 import shutil
 import tarfile
 import threading
+import time
+from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from gputide.config.schema import Config
+from gputide.controller import aftermath
 from gputide.controller.jobs import Job
+from gputide.diagnosis.jobs import diagnose_job
+from gputide.diagnosis.report import Diagnosis
 from gputide.errors import GputideError
-from gputide.fabric.agent.messages import JobRequest
+from gputide.fabric.agent.messages import JobRequest, LeaseRequest
 from gputide.fabric.processes.kept import python_module
+from gputide.fabric.staging.files import Wanted, listing_of
 from gputide.models.errors import ModelsError
-from gputide.models.settings import TrainingSettings
 from gputide.models.training.outcome import read_outcome
+from gputide.recording import telemetry
 from gputide.retraining.data import export_events
 from gputide.state import StateFolder
 
+log = logging.getLogger(__name__)
+
 MAX_UPLOAD_BYTES = 200_000_000
 _LOG_CHUNK_BYTES = 1_000_000
+_UNCLAIMED_S = 3600
+_EVENTS = "events.parquet"
 
 
 def log_path(state: StateFolder, job_id: str) -> Path:
@@ -41,47 +54,65 @@ def upload_path(state: StateFolder, upload: str) -> Path:
 
 
 class Workspaces:
-    def __init__(self, state: StateFolder, training: TrainingSettings, *, simulated: bool) -> None:
+    def __init__(self, state: StateFolder, config: Config, *, simulated: bool) -> None:
+        self.simulated = simulated
         self._state = state
-        self._training = training
-        self._simulated = simulated
-        # A loan that was called off leaves its thread running, and the next loan starts another.
-        self._preparing = threading.Lock()
+        self._config = config
+        # A preparation that was given up on leaves its thread running.
+        self._changing = threading.Lock()
 
     def prepare(self, job: Job) -> None:
-        """Code and data are laid down once, so that a job resumes on what it started with."""
+        """Code is laid down once. Data is too, once the job has started, so that it can resume."""
         data = self._folder(job, "data")
         try:
-            with self._preparing:
+            with self._changing:
                 self._folder(job, "run").mkdir(parents=True, exist_ok=True)
                 if not self._folder(job, "code").exists():
                     self._unpack(job)
-                if not (data / "events.parquet").exists():
-                    export_events(self._state, data, for_model=not job.command)
+                if not job.command and not job.attempts and self._config.model.class_:
+                    # Imported here so that commands which only list jobs start quickly.
+                    from gputide.retraining.own_code import pin_code
+
+                    pin_code(self._folder(job, "run"), self._config.model.class_)
+                if not (job.attempts and (data / _EVENTS).exists()):
+                    (data / _EVENTS).unlink(missing_ok=True)
+                    shutil.rmtree(data, ignore_errors=True)
+                    self._export(job, data)
         except (OSError, tarfile.TarError, ModelsError) as error:
             raise GputideError(f"its folder could not be prepared: {error}") from error
 
-    def environment(self, job: Job, gpus: int) -> dict[str, str]:
-        return {
-            "GPUTIDE_NUM_GPUS": str(gpus),
-            "GPUTIDE_USE_GPU": "0" if self._simulated else "1",
-            "GPUTIDE_DATA_DIR": str(self._folder(job, "data")),
+    def listings(self, job_ids: Sequence[str]) -> Wanted:
+        """Of those whose data is there."""
+        found = {name: listing_of(self._state.jobs / name / "data") for name in job_ids}
+        return {name: listing for name, listing in found.items() if _EVENTS in listing}
+
+    def lease(self, job: Job, gpus: list[str], staged: Path | None) -> LeaseRequest:
+        env = {
+            "GPUTIDE_NUM_GPUS": str(len(gpus)),
+            "GPUTIDE_USE_GPU": "0" if self.simulated else "1",
+            "GPUTIDE_DATA_DIR": str(staged or self._folder(job, "data")),
             "GPUTIDE_RUN_DIR": str(self._folder(job, "run")),
+            # The default of torchrun's --nproc-per-node.
+            "PET_NPROC_PER_NODE": str(len(gpus)),
             # Its output goes to a file: at once, without colours, and each `print` only once.
             "PYTHONUNBUFFERED": "1",
             "RAY_COLOR_PREFIX": "0",
             "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
-            **({"GLOO_SOCKET_IFNAME": "lo"} if self._simulated else {}),
+            **({"GLOO_SOCKET_IFNAME": "lo"} if self.simulated else {}),
         }
+        code = self._folder(job, "code")
+        return LeaseRequest(
+            purpose="training", gpus=gpus, env=env, folder=code, user_env=job.ledger.env
+        )
 
     def launch(self, job: Job) -> JobRequest:
-        retrain = python_module(
-            "gputide.retraining.ray_job", str(self._state.models), self._training.model_dump_json()
-        )
+        settings = self._config.training.model_dump_json()
+        retrain = python_module("gputide.retraining.ray_job", str(self._state.models), settings)
         return JobRequest(
             command=job.command or retrain,
             cwd=self._folder(job, "code"),
             log=log_path(self._state, job.id),
+            id=job.id,
         )
 
     def result(self, job: Job) -> dict[str, Any] | None:
@@ -97,11 +128,36 @@ class Workspaces:
                 newest_ns, size = max(newest_ns, found.st_mtime_ns), size + found.st_size
         return newest_ns, size
 
-    def tidy(self, job: Job) -> None:
-        """Removes the copies made for a job that has finished. What it wrote stays."""
-        shutil.rmtree(self._folder(job, "data"), ignore_errors=True)
-        if job.upload:
-            upload_path(self._state, job.upload).unlink(missing_ok=True)
+    def record(self, job: Job, sample: telemetry.Sample) -> None:
+        try:
+            telemetry.append_sample(self._folder(job, telemetry.FILE_NAME), sample)
+        except OSError as error:
+            log.debug("a sample of %s is lost: %s", job.id, error)
+
+    def diagnosis(self, job: Job) -> Diagnosis:
+        return diagnose_job(self._state.jobs / job.id)
+
+    def last_error(self, job: Job) -> str | None:
+        return aftermath.last_error(log_path(self._state, job.id))
+
+    def lost_work(self, job: Job, told: datetime, killed: datetime) -> aftermath.Loss:
+        times = (each.timestamp() for each in (job.ledger.began or told, told, killed))
+        return aftermath.lost_work(self._folder(job, "run"), *times)
+
+    def sweep(self, ended: Sequence[Job], in_use: Sequence[Job]) -> None:
+        """Removes the data and the uploads that no job needs. What jobs wrote stays."""
+        with self._changing:
+            for data in list(self._state.jobs.glob("*/data")):
+                if all(job.id != data.parent.name for job in in_use):
+                    shutil.rmtree(data, ignore_errors=True)
+        for path in list(self._state.uploads.glob("*")):
+            if all(job.upload != path.stem for job in in_use):
+                is_old = time.time() - path.stat().st_mtime > _UNCLAIMED_S
+                if is_old or any(job.upload == path.stem for job in ended):
+                    path.unlink(missing_ok=True)
+
+    def _export(self, job: Job, data: Path) -> None:
+        export_events(self._state, data, for_model=not job.command)
 
     def _unpack(self, job: Job) -> None:
         partial = self._folder(job, "code.partial")

@@ -1,5 +1,7 @@
 """How many more GPUs a job may have: the most that it can use and that serving can spare."""
 
+from itertools import accumulate
+
 from gputide.lending import gate
 from gputide.lending.demand import Demand, demand_to_keep, demand_to_lend
 from gputide.lending.gate import Objection
@@ -55,6 +57,30 @@ def offer(
         f"try {job.id} with {count(held + size, 'GPU')}: {_why(snapshot, demand, left_rps, slo)}"
     )
     return Decision("lend", "trial", reason, job.id, _uuids(usable[:size]))
+
+
+def at_rest(pool: PoolView) -> PoolView:
+    """The pool as it would be if the loan were over."""
+    gpus = (g if g.stage == "quarantined" else g._replace(stage="serving") for g in pool.gpus)
+    return pool._replace(gpus=tuple(gpus), loan=None)
+
+
+def holds_without(pool: PoolView, policy: PolicySettings, slo: SloSettings) -> list[float]:
+    """What serving holds without 1 GPU, without 2, and so on for as many as may be lent."""
+    serving = pool.at("serving")
+    usable = [gpu for gpu in serving if not (gpu.barred or gpu.kept)]
+    all_rps = pool.rankers_rps("serving")
+    lent_rps = accumulate(g.capacity_rps for g in usable[: _above_floor(serving, usable, policy)])
+    return [pool.capacity.holds_rps(max(0.0, all_rps - rps), slo) for rps in lent_rps]
+
+
+def spare_gpus(snapshot: Snapshot, policy: PolicySettings, slo: SloSettings, now_s: float) -> int:
+    """The most that any job could have now, whoever has them."""
+    demand = demand_to_lend(snapshot, policy, now_s)
+    holds = holds_without(at_rest(snapshot.pool), policy, slo)
+    if demand.code == "freeze":
+        return 0
+    return sum(demand.rps < each or not policy.gate for each in holds)
 
 
 def why_needed(

@@ -1,5 +1,7 @@
 """The lending policy: a pure function of a snapshot and the time."""
 
+import math
+
 from gputide.lending import gate
 from gputide.lending.offers import offer
 from gputide.lending.recalls import needed_recall
@@ -16,7 +18,8 @@ def decide(snapshot: Snapshot, policy: PolicySettings, slo: SloSettings, now_s: 
     """Serving comes first. Lent GPUs stay lent only while that is safe and a job uses them."""
     pool, job = snapshot.pool, snapshot.pool.job
     away = tuple(gpu.uuid for gpu in pool.at(*AWAY))
-    if away and (recall := needed_recall(snapshot, policy, slo, now_s)):
+    recall = needed_recall(snapshot, policy, slo, now_s) if away else None
+    if recall and not _is_premature(recall, snapshot, now_s):
         return recall
     if job is None:
         return Decision("hold", "idle", f"no job wants GPUs; {_load(snapshot, slo)}")
@@ -33,10 +36,20 @@ def decide(snapshot: Snapshot, policy: PolicySettings, slo: SloSettings, now_s: 
     offered = offer(snapshot, job, policy, slo, now_s) if len(away) < job.max_gpus else None
     if offered and offered.action == "lend" and pool.shadow:
         return offered._replace(action="hold", code="shadow", reason=f"would {offered.reason}")
+    if offered and offered.action == "lend" and not job.ready:
+        return Decision("hold", "data", f"no lend to {job.id} until its data is ready", job.id)
     if offered and (offered.action == "lend" or not pool.loan):
         return offered
     why = offered.reason if offered else _load(snapshot, slo)
     return Decision("hold", "on_loan", f"{job.id} has {count(len(away), 'GPU')}; {why}", job.id)
+
+
+def _is_premature(recall: Decision, snapshot: Snapshot, now_s: float) -> bool:
+    """A controller that has adopted a loan knows of no count or ranker until its first reading."""
+    evidence = snapshot.evidence
+    unread = evidence.moved_at_s == -math.inf
+    in_grace = now_s - evidence.observed_at_s <= gate.STALE_GRACE_S
+    return bool(snapshot.pool.loan) and unread and in_grace and recall.code in ("frozen", "floor")
 
 
 def _judge_trial(

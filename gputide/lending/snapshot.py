@@ -29,6 +29,8 @@ class JobView(NamedTuple):
     id: str
     min_gpus: int
     max_gpus: int
+    # Its data is staged and fresh. No GPU is lent to wait for a copy.
+    ready: bool = True
 
 
 class LoanView(NamedTuple):

@@ -20,6 +20,8 @@ from gputide.fabric.hardware.base import Hardware
 from gputide.fabric.hardware.pcie import PcieHardware
 from gputide.fabric.hardware.simulated import SimulatedHardware
 from gputide.fabric.processes.kept import KeptProcess, python_module
+from gputide.fabric.staging.process import CopierProcess
+from gputide.fabric.staging.stager import Stager
 from gputide.fabric.telemetry.host import HostMeter
 from gputide.serving.specs import GatewaySpec, RankerSpec, gateway_resource
 from gputide.site.http import serve
@@ -42,10 +44,12 @@ def run_agent(
     }
     host = Host(name, own.ip, plan.cluster, state.logs, agent_account(config), rankers)
     no_ray_starts = nullcontext if plan.simulated else host.no_ray_starts
+    copier = functools.partial(CopierProcess, state.logs / "staging.log", host.account)
     services = Services(
         agent=Agent(_hardware(plan, name), functools.partial(RayLease, host), no_ray_starts),
         read_host=HostMeter().read,
         preflight=functools.partial(preflight, config, name),
+        stager=Stager(state.jobs, config.agent.data_dirs, copier, host.account),
         gateways=_gateways(plan, host, shop) if shop else None,
     )
     if services.gateways:

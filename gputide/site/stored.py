@@ -4,6 +4,7 @@ from gputide.controller.database import open_database
 from gputide.controller.jobs import Job, JobQueue
 from gputide.controller.journal import Entry, Journal
 from gputide.controller.workspace import log_path, read_log
+from gputide.diagnosis.jobs import diagnose_job
 from gputide.diagnosis.report import Diagnosis
 from gputide.state import StateFolder
 
@@ -28,12 +29,11 @@ class StoredSite:
         return read_log(log_path(self._state, self._jobs.get(job_id).id), offset)
 
     def diagnosis(self, job_id: str) -> Diagnosis:
-        from gputide.diagnosis.jobs import diagnose_job  # Other commands start without it.
-
         return diagnose_job(self._state.jobs / self._jobs.get(job_id).id)
 
 
 def _without_a_site(job: Job) -> Job:
-    """What the next controller will make of it."""
-    waiting = {"state": "queued", "gpus": 0, "reason": "waiting for the site to run"}
+    """Only a controller can tell whether one that was running has survived."""
+    adopted = ", which takes it over if it still runs" if job.state == "running" else ""
+    waiting = {"state": "queued", "gpus": 0, "reason": f"waiting for the site to run{adopted}"}
     return job if job.finished else job.model_copy(update=waiting)

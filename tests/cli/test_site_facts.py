@@ -22,11 +22,11 @@ class FakeSite:
         return Job.model_construct(id="job-1", reason="is queued")
 
 
-def test_all_gpus_are_as_many_as_the_site_has(gputide, monkeypatch, tmp_path):
+def test_how_many_gpus_all_are_is_left_to_the_site(gputide, monkeypatch, tmp_path):
     site = FakeSite()
     monkeypatch.setattr(AdminClient, "find", lambda *_: site)
     gputide("jobs", "submit", "--gpus=all", f"--working-dir={tmp_path}", "--", "true")
-    assert (site.submitted.min_gpus, site.submitted.max_gpus) == (3, None)
+    assert (site.submitted.min_gpus, site.submitted.max_gpus) == ("all", None)
 
 
 def test_loadtest_judges_by_the_site_s_threshold_unless_one_is_set(gputide, gateway, monkeypatch):

@@ -10,10 +10,11 @@ from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.agent.fence import Fence
 from gputide.fabric.agent.messages import Preflight
 from gputide.fabric.errors import AgentSilentError
+from gputide.fabric.staging.stager import Stager
 from gputide.fabric.telemetry.readings import HostReading
 from gputide.serving.control import Counts, GatewayState
 from gputide.serving.errors import RayDownError, ServingError
-from tests.fabric.fake_host import ChassisHardware, FakeLease
+from tests.fabric.fake_host import ChassisHardware, Disks, FakeLease
 
 GPU_RPS = 40
 CPU_RPS = 20
@@ -24,18 +25,24 @@ NOTHING_AMISS = Preflight(findings=[], versions={})
 class FakeHost:
     """The real agent and fence of a host with no processes."""
 
-    def __init__(self, chassis, name, clock):
+    def __init__(self, chassis, name, clock, jobs, data_dirs):
         self.name = name
         self.hardware = ChassisHardware(chassis, name)
         self.down = False
         self.release_s = 0
+        self.disks = Disks()
         self._clock = clock
+        self._staging = jobs, data_dirs, self.disks.start, None, clock
         self.start_agent()
 
     def start_agent(self):
         self.agent, fence = Agent(self.hardware, FakeLease), Fence(self._clock)
         self.services = Services(
-            self.agent, lambda: HostReading(cpu=0.25), lambda: NOTHING_AMISS, fence=fence
+            self.agent,
+            lambda: HostReading(cpu=0.25),
+            lambda: NOTHING_AMISS,
+            Stager(*self._staging),
+            fence=fence,
         )
 
 
@@ -54,6 +61,12 @@ class DirectClient(AgentClient):
 
     async def leases(self):
         return {lease.name: lease for lease in await self._ask(self._agent.leases)}
+
+    async def usage(self, name):
+        return await self._ask(self._host.services.usage, name)
+
+    async def stage(self, wanted):
+        return await self._tell(self._host.services.stager.keep, wanted)
 
     async def claim(self):
         await self._tell(lambda: None)
@@ -82,7 +95,7 @@ class DirectClient(AgentClient):
 
     async def _tell(self, method, *arguments):
         await self._ask(self._host.services.fence.admit, self._controller)
-        method(*arguments)
+        return method(*arguments)
 
     async def _ask(self, method, *arguments):
         await asyncio.sleep(0.125)
@@ -166,14 +179,15 @@ class FakeGateway:
 
 
 class EventlessWorkspaces(Workspaces):
-    """The real folders, with an empty file in place of the events."""
+    """The real folders, with a line of text in place of the events."""
 
     error = None
+    events = "the morning's events"
+    exports = 0
 
-    def prepare(self, job):
+    def _export(self, job, data):
         if self.error:
             raise self.error
-        data = self._folder(job, "data")
-        data.mkdir(parents=True, exist_ok=True)
-        (data / "events.parquet").touch()
-        super().prepare(job)
+        self.exports += 1
+        data.mkdir()
+        (data / "events.parquet").write_text(self.events)

@@ -1,14 +1,15 @@
 """The admin API, in front of a site in virtual time."""
 
 import io
+import os
 import tarfile
 
 import pytest
 
 from gputide.controller import job_routes
-from gputide.controller.workspace import log_path
+from gputide.controller.workspace import log_path, upload_path
 from tests.controller.fakes import CPU_RPS, GPU_RPS
-from tests.controller.world import QUIET_RPS, RUSH_RPS
+from tests.controller.world import QUIET_RPS
 
 JOBS = "/api/v1/jobs"
 
@@ -50,6 +51,8 @@ def test_an_error_has_a_code_and_names_its_cause(call, method, path, status, cod
         pytest.param(f'{{"command": ["{"x" * 200_000}"]}}', "put it in a script", id="long"),
         ('{"min_gpus": 3}', "can lend at most 2"),
         ('{"min_gpus": 2, "max_gpus": 1}', "MIN must not exceed MAX"),
+        ('{"env": {"GPUTIDE_RUN_DIR": "x"}}', "gputide's to set"),
+        ('{"time_limit_s": 0}', "body.time_limit_s"),
         ('{"upload": "../journal"}', "body.upload"),
         (f'{{"upload": "{"0" * 32}"}}', "there is no upload"),
     ],
@@ -102,15 +105,15 @@ def test_uploads_that_no_job_will_use_are_removed(world, call, monkeypatch):
     assert list(world.state.uploads.iterdir()) == []
 
 
-def test_the_job_at_the_head_of_the_queue_is_told_why_it_waits(world, call):
-    world.gateway.rps = RUSH_RPS
-    world.run_for(6)
-    world.submit(), world.submit()
+def test_an_upload_that_no_job_claims_is_removed_after_an_hour(world, call):
+    old, claimed, new = (upload(call) for _ in range(3))
+    for name in (old, claimed):
+        os.utime(upload_path(world.state, name), (0, 0))
+    call("POST", JOBS, json={"command": ["train"], "upload": claimed})
+    world.kill_controller()
+    world.start_controller()
     world.run_for(1)
-
-    first, second = call("GET", JOBS).json()["jobs"]
-    assert first["reason"].startswith("no lend to job-1: load reached")
-    assert second["reason"] == "queued by a user: a command on 2 GPUs"
+    assert {path.stem for path in world.state.uploads.iterdir()} == {claimed, new}
 
 
 def test_history_gives_the_newest_entries_oldest_first(world, call):

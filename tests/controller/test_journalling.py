@@ -37,6 +37,7 @@ def test_a_recalled_job_leaves_its_whole_story(world):
     story = [(e.action, e.code) for e in world.journal.entries(1000) if e.job_id == job]
     assert story == [
         ("job", "queued"),
+        ("hold", "data"),
         ("lend", "trial"),
         ("hold", "on_trial"),
         ("lend", "calm"),

@@ -29,14 +29,13 @@ def test_a_running_job_that_is_cancelled_is_killed_without_grace(world):
 
 
 def test_a_job_cancelled_while_its_data_is_copied_neither_runs_nor_leaves_the_copy(world):
-    world.loop.thread_s = 30
+    world.loop.thread_s = 5
     job = world.submit()
-    world.run_until(lambda: world.owners() == ["host-2", "host-2"])
+    world.run_for(2)
     world.controller.cancel(job)
 
-    assert world.run_until(world.all_serve) < 15
-    world.run_for(30)
-    assert world.jobs.get(job).attempts == 0
+    world.run_for(10)
+    assert world.codes("lend") == []
     assert sorted(path.name for path in (world.state.jobs / job).iterdir()) == ["code", "run"]
 
 
@@ -137,7 +136,7 @@ def test_a_job_whose_folder_never_gets_ready_fails(new_world):
 def test_a_job_whose_folder_cannot_be_made_fails_and_the_controller_lives(world, error):
     world.workspaces.error = error
     job = world.submit()
-    world.run_until(lambda: "recall_done" in world.codes("move"))
+    world.run_for(2)
 
     assert world.jobs.get(job).state == "failed"
     assert "the disk is full" in world.jobs.get(job).reason

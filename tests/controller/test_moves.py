@@ -70,10 +70,11 @@ def test_a_new_controller_leaves_serving_rankers_alone(world):
     assert world.lease("host-1", "serve-gpu-1") is lease
 
 
-def test_a_new_controller_ends_the_old_loan_and_runs_its_job_again(world):
+def test_a_new_controller_ends_a_loan_that_the_journal_contradicts_and_runs_its_job_again(world):
     job = world.submit()
     old = world.run_until_job_runs(job)
     world.kill_controller()
+    world.journal.record_placement(world.pool.gpus[0].uuid, "serving", "host-1", "plan")
     world.start_controller()
 
     assert world.jobs.get(job).reason == "queued again: the controller was restarted"
@@ -137,8 +138,9 @@ def test_a_lease_that_will_not_end_keeps_its_gpus(world):
 
 def test_no_gpu_sets_out_for_a_host_that_does_not_answer(new_world):
     world = new_world(gpus=3)
-    world.hosts["host-3"].down = True
     world.submit(1, at_most=3)
+    world.run_until(lambda: world.codes("lend") == ["trial"])
+    world.hosts["host-3"].down = True
     world.run_for(45)
 
     assert world.owners() == ["host-1", "host-2", "host-3"]

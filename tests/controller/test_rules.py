@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from gputide.controller.loan import LEASE
 from gputide.controller.orders import Countermand
+from gputide.controller.training_host import LEASE
 from gputide.errors import GputideError
 from tests.controller.world import POLICY, QUIET_RPS, World
 

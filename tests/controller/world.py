@@ -10,16 +10,16 @@ import httpx
 from gputide.config.loading import load_config
 from gputide.controller.database import open_database
 from gputide.controller.jobs import Submission
-from gputide.controller.loan import LEASE
 from gputide.controller.mover import MoverTiming
 from gputide.controller.orders import Order
 from gputide.controller.pool import Pool, PoolGpu
+from gputide.controller.training_host import LEASE
 from gputide.controller.wiring import Parts, Surroundings
 from gputide.fabric.drivers.catalogue import open_driver
 from gputide.fabric.drivers.settings import ChassisSettings
 from gputide.fabric.simulator.app import create_app
 from gputide.fabric.simulator.chassis import SimulatedChassis
-from gputide.lending.probing import gateways_to_probe
+from gputide.lending.probing import PROBES_PER_S, gateways_to_probe
 from gputide.serving.errors import ServingError
 from gputide.state import StateFolder
 from tests.controller.fakes import (
@@ -66,13 +66,18 @@ class World:
         self.chassis = SimulatedChassis(gpus)
         pooled = tuple(PoolGpu(id=g.id, uuid=g.uuid, home=g.host) for g in self.chassis.gpus)
         self.pool = Pool(gpus=pooled, training_host=pooled[-1].home)
-        self.hosts = {name: FakeHost(self.chassis, name, self.clock) for name in self.chassis.hosts}
+        self.hosts = {
+            name: FakeHost(
+                self.chassis, name, self.clock, self.state.jobs, self.config.agent.data_dirs
+            )
+            for name in self.chassis.hosts
+        }
         self.scaler = FakeScaler(self._check_drained)
         self.stopped_under_traffic = []
         self.gateway = FakeGateway(self.clock, self.ranker_runs)
         self.gateway.rps = QUIET_RPS
         self.gateways = [self.gateway]
-        self.workspaces = EventlessWorkspaces(self.state, self.config.training, simulated=True)
+        self.workspaces = EventlessWorkspaces(self.state, self.config, simulated=True)
         self.database = open_database(Path(":memory:"))
         self._wire = PatientWire(create_app(self.chassis, move_s))
 
@@ -97,7 +102,7 @@ class World:
         self.journal, self.jobs, self.routing = parts.journal, parts.jobs, parts.routing
         self.controller = parts.controller
         self.movers = {mover.gpu.id: mover for mover in self.controller.movers}
-        self.controller.recover()
+        self.loop.run_until_complete(self.controller.recover())
         loops = [
             self._reconcile(),
             self._probe(),
@@ -145,8 +150,8 @@ class World:
             self.run_for(0.0625)
         return self.clock() - began_s
 
-    def submit(self, gpus=2, at_most=2):
-        submission = Submission(command=["train"], min_gpus=gpus, max_gpus=at_most)
+    def submit(self, gpus=2, at_most=2, command=("train",), **fields):
+        submission = Submission(command=command, min_gpus=gpus, max_gpus=at_most, **fields)
         return self.jobs.submit(submission, self.controller.lendable_gpus).id
 
     def run_until_job_runs(self, job_id):
@@ -201,9 +206,12 @@ class World:
 
     async def _probe(self):
         while True:
-            moved_at_s = self.parts.lender.traffic.moved_at_s
-            for gateway in gateways_to_probe(self.controller.observe(), moved_at_s, self.clock()):
-                self.gateways[gateway].probe()
+            traffic, now_s = self.parts.lender.traffic, self.clock()
+            moved_at_s = traffic.moved_at_s
+            # A snapshot is the dearest thing here, and busy gateways are never probed.
+            if traffic.rps < PROBES_PER_S or now_s - min(moved_at_s, default=now_s) >= 1:
+                for gateway in gateways_to_probe(self.controller.observe(), moved_at_s, now_s):
+                    self.gateways[gateway].probe()
             await asyncio.sleep(0.25)
 
     def _check_drained(self, gpu):

@@ -1,7 +1,12 @@
 """What an agent needs beneath it, with no processes and no network."""
 
+from types import SimpleNamespace
+
 from gputide.fabric.agent.messages import LeaseStatus
 from gputide.fabric.errors import HeldError, HostError
+from gputide.fabric.staging.copier import Copier
+from gputide.fabric.telemetry.job import JobReading
+from gputide.fabric.telemetry.speed import DiskSpeed
 
 
 class ChassisHardware:
@@ -60,12 +65,16 @@ class FakeLease:
             gpus=self.request.gpus,
             state=self.state,
             pid=1,
+            job_id=self.job and self.job.id,
             job_exit_code=self.exit_code,
             job_told_to_stop=self.told_to_stop,
         )
 
     def pids(self):
         return [id(self)]
+
+    def usage(self):
+        return JobReading(cores_used=1.5)
 
     def mark_warm(self):
         self.warm = True
@@ -75,7 +84,7 @@ class FakeLease:
 
     def ask_job_to_stop(self):
         self.told_to_stop = self.told_to_stop or bool(self.job and self.exit_code is None)
-        if self.job and self.obeys:
+        if self.told_to_stop and self.obeys:
             self.exit_code = 1
 
     def end(self):
@@ -83,3 +92,28 @@ class FakeLease:
             self.refusals_to_end -= 1
             raise HostError("a process survives SIGKILL")
         self.state = "dead"
+
+
+class Disks:
+    """Runs the real copier in line. A folder's name gives its speed, as in `disk-500`."""
+
+    def __init__(self):
+        self.measured = []
+        self.room = {}
+        self.paused = False
+
+    def start(self, order):
+        def report():
+            return None if self.paused else Copier(self._measure, self._free).carry_out(order)
+
+        if not order.wanted:
+            report()
+        return SimpleNamespace(report=report, stop=lambda: None)
+
+    def _measure(self, folder, seconds):
+        self.measured.append(folder.parent.name)
+        return DiskSpeed(float(folder.parent.name.partition("-")[2]))
+
+    def _free(self, copy):
+        used = sum(path.stat().st_size for path in copy.parent.glob("job-*/*"))
+        return max(0, self.room.get(copy.parents[1].name, 10**9) - used)

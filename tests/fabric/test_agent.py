@@ -40,7 +40,7 @@ def agent(chassis):
 
 @pytest.fixture
 def app(agent):
-    return create_app(Services(agent, HostReading, None), TOKEN)
+    return create_app(Services(agent, HostReading, None, None), TOKEN)
 
 
 @pytest.fixture

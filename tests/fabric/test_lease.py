@@ -55,7 +55,8 @@ def test_a_serving_lease_offers_only_its_own_resource_and_is_dead_with_its_node(
 
 def test_a_job_gets_its_gpus_and_its_real_home_and_is_told_to_stop(host, start, tmp_path):
     ray_nodes.head_environment(host.cluster)  # The head's home must not spread.
-    lease = start(purpose="training", gpus=["GPU-a", "GPU-b"], env={"GPUTIDE_NUM_GPUS": "2"})
+    given = {"env": {"GPUTIDE_NUM_GPUS": "2"}, "folder": tmp_path, "user_env": {"OWN": "yes"}}
+    lease = start(purpose="training", gpus=["GPU-a", "GPU-b"], **given)
     lease.start_job(job(tmp_path, UNTIL_TOLD))
     lease.start_job(job(tmp_path, "exit 9"))  # A repeated request starts no twin.
     assert lease.status().job_exit_code is None
@@ -64,6 +65,9 @@ def test_a_job_gets_its_gpus_and_its_real_home_and_is_told_to_stop(host, start, 
     assert wait_for(lambda: lease.status().job_exit_code) == 5
     assert lease.status().job_told_to_stop
     assert "--num-gpus=2" in lines(host.cluster.scratch / "lease" / "flags")
+    # A keeper may be root, so the submitter's variables must come after it.
+    assert "OWN=yes" in lines(tmp_path / "output.log")
+    assert "OWN=yes" not in lines(host.cluster.scratch / "lease" / "env")
     # Ray's workers inherit the node's environment.
     for environment in map(
         lines, (tmp_path / "output.log", host.cluster.scratch / "lease" / "env")

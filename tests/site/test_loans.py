@@ -4,29 +4,25 @@ import json
 import os
 import re
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.site.harness import RunningSite, eventually
+from gputide.recording.telemetry import read_samples
+from tests.site.harness import GPUTIDE, PATIENCE_S, RunningSite, eventually
 
 pytestmark = pytest.mark.ray
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
-REPORT = """
-import json, os, pyarrow.parquet, models
-events = pyarrow.parquet.read_table(os.environ["GPUTIDE_DATA_DIR"])
-seen = {"own": models.OWN, "users": "late-visitor" in events["user_id"].to_pylist()}
-print(json.dumps(seen | dict(os.environ)))
-raise SystemExit(3)
-"""
+# A user's project, with packages named like gputide's own folders.
+PROJECT = Path(__file__).with_name("project")
 
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     flags = ["--gpus=2", "--set=policy.calm_s=5", "--set=slo.threshold_ms=2000"]
     flags += ["--set=policy.trial_s=1", "--set=policy.job_stop_s=8", "--set=sim.move_s=2"]
+    flags += [f"--set=agent.data_dirs={tmp_path_factory.mktemp('disk')}"]
     with RunningSite(tmp_path_factory.mktemp("site") / "state", *flags) as site:
         yield site
 
@@ -38,72 +34,76 @@ def site(running):
     assert running.violations() == []
 
 
-def test_a_command_gets_both_gpus_its_own_folder_and_the_days_events(site, tmp_path):
-    (tmp_path / "models").mkdir()
-    (tmp_path / "models" / "__init__.py").write_text("OWN = True")
-    (tmp_path / "report.py").write_text(REPORT)
+def submit_from_elsewhere(site, home, *arguments):
+    """As from an engineer's own machine, which has an address and a token but no state folder."""
+    token = (site.state_dir / "admin.token").read_text()
+    flags = [f"--admin-url={site.status()['admin_url']}", "--json", "--env=PASSPHRASE"]
+    return subprocess.run(
+        [*GPUTIDE, "jobs", "submit", f"--working-dir={PROJECT}", *flags, *arguments],
+        env=os.environ | {"GPUTIDE_TOKEN": token, "HOME": str(home), "PASSPHRASE": "s3cret"},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_S,
+    )
+
+
+def test_torchrun_gets_both_gpus_its_own_folder_and_a_staged_copy_of_the_days_events(
+    site, tmp_path
+):
     event = {"user_id": "late-visitor", "item_id": "synthetic-item-0001"}
     site.shop.post("/v1/events", json={"events": [event]}).raise_for_status()
 
     with site.shoppers(rps=5) as replies:
-        flags = ["--gpus=2:2", f"--working-dir={tmp_path}", "--wait", "--json"]
-        run = site.run("jobs", "submit", *flags, "--", "python", "report.py")
+        command = ["--", "torchrun", "--standalone", "--local-addr=127.0.0.1", "report.py"]
+        run = submit_from_elsewhere(site, tmp_path, "--gpus=all", "--wait", *command)
         site.wait_until_all_serve()
 
     job = json.loads(run.stdout)
-    assert (run.returncode, job["state"], job["exit_code"]) == (1, "failed", 3)
-    seen = json.loads(site.run("jobs", "logs", job["id"]).stdout)
+    assert (run.returncode, job["state"], job["exit_code"]) == (1, "failed", 1), run.stderr
+    assert "ValueError: the report is in" in job["error"]
+    seen = json.loads((site.state_dir / "jobs" / job["id"] / "run" / "seen.json").read_text())
     assert (seen["own"], seen["users"], seen["HOME"]) == (True, True, os.environ["HOME"])
-    assert (seen["GPUTIDE_NUM_GPUS"], seen["GPUTIDE_USE_GPU"]) == ("2", "0")
+    assert (seen["WORLD_SIZE"], seen["GPUTIDE_NUM_GPUS"], seen["GPUTIDE_USE_GPU"]) == tuple("220")
+    assert (seen["PASSPHRASE"], "s3cret" in run.stdout) == ("s3cret", False)
     uuids = {gpu["uuid"] for gpu in site.status()["gpus"]}
     assert set(seen["CUDA_VISIBLE_DEVICES"].split(",")) == uuids
     assert {"gpu", "cpu"} <= {reply["source"] for reply in replies}
+    staged = Path(seen["GPUTIDE_DATA_DIR"])
+    assert staged.parents[1].name.startswith("disk")
+    eventually(lambda: not staged.exists(), "the staged copy to be removed")
 
 
-def test_a_rush_recalls_a_ray_train_job_which_saves_and_is_queued_again(site):
-    flags = ["--gpus=2", f"--working-dir={EXAMPLES}"]
-    command = ["--", "python", "train_on_a_loan.py", "100000000"]
-    job = site.json("jobs", "submit", *flags, then=command)["id"]
-    eventually(lambda: "From step 0, with 2 workers" in site.log(job), "the job to train")
+def test_a_ray_train_project_outlives_a_controller_and_a_rush_with_each_step_taken_once(
+    site, tmp_path
+):
+    run = submit_from_elsewhere(site, tmp_path, "--gpus=2", "--", "python", "train.py")
+    job = json.loads(run.stdout)["id"]
+
+    def has_printed(words):
+        assert site.job(job)["state"] != "failed", site.log(job)
+        return words in site.log(job)
+
+    eventually(lambda: has_printed("From step 0 on 2 workers"), "the job to train")
+    os.kill(site.pid("controller"), signal.SIGKILL)
+    eventually(lambda: site.run("status").returncode == 0, "a new controller")
     status = site.status()
-    assert status["rankers"] == 0
+    assert (status["rankers"], site.job(job)["state"]) == (0, "running")
     assert {(gpu["host"], gpu["use"]) for gpu in status["gpus"]} == {("host-2", "training")}
 
-    rush = site.json("loadtest", "--rate=60", "--duration=8")
-    eventually(lambda: site.job(job)["state"] == "queued", "the recall")
-    assert site.json("jobs", "cancel", job)["state"] == "cancelled"
-    site.wait_until_all_serve()
+    assert site.json("loadtest", "--rate=60", "--duration=5")["failed"] == 0
+    eventually(lambda: has_printed("Finished"), "the job to resume and finish")
+    eventually(lambda: site.job(job)["state"] == "succeeded", "its exit")
 
-    assert rush["failed"] == 0
-    assert re.search(r"Saved at step \d+", site.log(job))
-    recalls = [e for e in site.json("history")["entries"] if e["action"] == "recall"]
-    assert (recalls[-1]["code"], recalls[-1]["job_id"]) in {
-        ("forecast", job),
-        ("load", job),
-        ("surge", job),
-    }
-
-
-def test_shoppers_are_served_while_ray_dies_in_a_loan_and_the_controller_in_a_move(site, tmp_path):
-    before = {role: site.pid(role) for role in ("controller", "simulator", "ray_head", "gateway")}
-    with site.shoppers(rps=5) as replies:
-        flags = ["--gpus=2", f"--working-dir={tmp_path}"]
-        job = site.json("jobs", "submit", *flags, then=["--", "sleep", "1000"])["id"]
-        eventually(lambda: site.job(job)["state"] == "running", "the job to start")
-        os.kill(before["ray_head"], signal.SIGKILL)
-        eventually(lambda: site.status()["gpus"][0]["step"] in ("detach", "attach"), "the recall")
-        os.kill(before["controller"], signal.SIGKILL)
-        os.kill(before["simulator"], signal.SIGKILL)
-        eventually(lambda: site.run("status").returncode == 0, "a new controller")
-        assert site.job(job)["state"] == "queued"
-        site.json("jobs", "cancel", job)
-        site.wait_until_all_serve()
-        eventually(lambda: not site.status()["problems"], "Serve's gateway")
-        eventually(lambda: replies[-1]["source"] == "gpu", "an answer from a ranker")
-
-    assert [gpu["host"] for gpu in site.status()["gpus"]] == ["host-1", "host-2"]
-    assert not any(site.pid(role) == pid for role, pid in before.items())
-    assert "standing in" in (site.state_dir / "logs" / "gateway-host-1.log").read_text()
+    stopped_at = int(re.search(r"Stopped at step (\d+)", site.log(job))[1])
+    assert (stopped_at > 0, site.job(job)["attempts"]) == (True, 2)
+    for rank in "01":
+        taken = (site.state_dir / "jobs" / job / "run" / f"taken-{rank}").read_text().split()
+        assert taken == [str(step) for step in range(stopped_at + 20)]
+    recalls = [e for e in site.admin.get("/history").json()["entries"] if e["action"] == "recall"]
+    assert next(e for e in recalls if e["job_id"] == job)["code"] in ("forecast", "load", "surge")
+    samples = read_samples(site.state_dir / "jobs" / job / "telemetry.jsonl")
+    assert {each.attempt for each in samples if each.job.cores_used and each.disk_speed} == {1, 2}
+    assert site.admin.get(f"/jobs/{job}/diagnosis").json()["gpus"] == 2
 
 
 def test_an_operator_recalls_a_job_that_ignores_it_and_then_moves_a_gpu(site, tmp_path):

@@ -1,0 +1,64 @@
+"""What a job's folder says of an attempt that ended badly: its error, and the work it lost."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from gputide.recording import board, step_files
+from gputide.wording import count
+
+_TAIL_BYTES = 64_000
+_TRACEBACK = "Traceback (most recent call last)"
+_MOST_LINES = 20
+_LONGEST_LINE = 300
+_NO_CHECKPOINTS = (step_files.FOLDER, board.FOLDER)
+
+
+class Loss(NamedTuple):
+    seconds: float
+    # None unless the job records its steps.
+    steps: int | None
+
+    def __str__(self) -> str:
+        steps = "" if self.steps is None else f"about {count(self.steps, 'step')} and "
+        return f"it lost {steps}{self.seconds:.0f} s of work since it last saved"
+
+
+def last_error(log: Path) -> str | None:
+    """The end of the last traceback, or else of the output."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            lines = file.read().decode(errors="replace").splitlines()
+    except OSError:
+        return None
+    lines = [line[:_LONGEST_LINE] for line in lines if line.strip()]
+    # torchrun ends with a traceback of its own, which says only that a rank failed.
+    if any("ChildFailedError" in line for line in lines[-50:]):
+        starts = [index for index, line in enumerate(lines) if _TRACEBACK in line]
+        lines = lines[: starts[-1]] if len(starts) > 1 else lines
+    lines = lines[-_MOST_LINES:]
+    first = max((index for index, line in enumerate(lines) if _TRACEBACK in line), default=0)
+    return "\n".join(lines[first:]) or None
+
+
+def lost_work(run: Path, began: float, told: float, killed: float) -> Loss:
+    """Times are seconds since 1970. What it wrote once told to stop, it did not finish."""
+    files = sorted((run / step_files.FOLDER).glob("*-rank-0-of-*.jsonl"))
+    windows = [each for path in files[-1:] for each in step_files.read_windows(path)]
+    windows = [each for each in windows if each.end >= began]
+    # A window is written after its steps, so a checkpoint that shows in one was completed.
+    saves = [each.end for each in windows if "checkpoint" in each.phases]
+    saved = max([began, *(saves or [time for time in _writes(run) if time < told])])
+    steps = sum(each.steps for each in windows if each.end > saved)
+    return Loss(max(0.0, killed - saved), steps if windows else None)
+
+
+def _writes(run: Path) -> list[float]:
+    times = []
+    for path in run.rglob("*"):
+        with contextlib.suppress(OSError):
+            if path.relative_to(run).parts[0] not in _NO_CHECKPOINTS and path.is_file():
+                times.append(path.stat().st_mtime)
+    return times

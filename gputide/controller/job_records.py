@@ -1,0 +1,110 @@
+"""What is asked of a job, and what is known of it. Every new field needs a default."""
+
+import signal
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field
+
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+_SET_BY_GPUTIDE = ("GPUTIDE_", "CUDA_VISIBLE_DEVICES", "RAY_ADDRESS", "RAY_AUTH_")
+# A shell and a keeper report death by a signal as this plus its number.
+_SIGNALLED = 128
+
+
+def _is_free(name: str) -> str:
+    if name.startswith(_SET_BY_GPUTIDE):
+        raise ValueError(f"{name} is gputide's to set; choose another name")
+    return name
+
+
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_is_free)]
+
+
+class Submission(BaseModel, extra="forbid", allow_inf_nan=False):
+    # None is gputide's own retraining.
+    command: list[Text] | None = Field(None, min_length=1)
+    # "all" is as many as the site can lend.
+    min_gpus: Annotated[int, Field(ge=1)] | Literal["all"] = 1
+    # None is all of them.
+    max_gpus: int | None = Field(None, ge=1)
+    # The working folder, as `POST /api/v1/uploads` named it.
+    upload: str | None = Field(None, pattern=r"^[0-9a-f]{32}$")
+    name: Text | None = Field(None, max_length=100)
+    priority: int = Field(0, ge=-1000, le=1000)
+    time_limit_s: float | None = Field(None, gt=0, le=1e9)
+    env: dict[Variable, Text] = Field({}, repr=False)
+
+
+class Ledger(BaseModel, frozen=True):
+    """What the controller must remember of a job, and shows to no one."""
+
+    # It may hold secrets, so it is dropped when the job ends.
+    env: dict[str, str] = Field({}, repr=False)
+    # Of the attempt under way: when it began, and how far `ran_s` has counted it.
+    began: datetime | None = None
+    counted: datetime | None = None
+    # Why it is being stopped, and by when.
+    occasion: str | None = None
+    stop_by: datetime | None = None
+    # The stall clocks, over all attempts.
+    silent_s: float = 0
+    idle_s: float = 0
+    # How often its own diagnosis has capped it, and its `ran_s` at the last cap.
+    caps: int = 0
+    capped_at_s: float = 0
+
+
+class Job(BaseModel):
+    id: str
+    name: str | None = None
+    state: JobState
+    reason: str
+    # Of a queued job, where it can be told. It is an estimate.
+    may_start: datetime | None = None
+    command: list[str] | None
+    env_names: list[str] = []
+    priority: int = 0
+    time_limit_s: float | None = None
+    min_gpus: int
+    max_gpus: int
+    # It gets no more than this for now, as they would sit idle.
+    useful_gpus: int | None = None
+    upload: str | None = None
+    submitted: datetime
+    data_as_of: datetime | None = None
+    started: datetime | None = None
+    ended: datetime | None = None
+    attempts: int = 0
+    # Attempts that ended because the job's lease died under it.
+    breakdowns: int = 0
+    ran_s: float = 0
+    # Work that attempts had not saved when they were killed. Steps are known if it records them.
+    lost_s: float = 0
+    lost_steps: int | None = None
+    gpus: int = 0
+    exit_code: int | None = None
+    signal: str | None = None
+    # Of a job that failed: the end of its last traceback, or else of its output.
+    error: str | None = None
+    # Of a retraining: the model's version and scores, and whether it was promoted.
+    result: dict[str, Any] | None = None
+    ledger: Ledger = Field(Ledger(), exclude=True)
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("queued", "running")
+
+    @property
+    def most_gpus(self) -> int:
+        return max(self.min_gpus, min(self.max_gpus, self.useful_gpus or self.max_gpus))
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.time_limit_s is not None and self.ran_s >= self.time_limit_s
+
+
+def signal_of(exit_code: int) -> str | None:
+    return next((each.name for each in signal.Signals if each + _SIGNALLED == exit_code), None)

@@ -1,0 +1,112 @@
+"""Watches one attempt from outside: records it, counts its time, and looks for a stall.
+
+Each part is a task of its own, so a slow disk or a silent agent holds up nothing else.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from datetime import timedelta
+
+from gputide.controller.jobs import Job
+from gputide.controller.sizing import follow_diagnosis
+from gputide.controller.stalls import StallClock
+from gputide.controller.training_host import LEASE, TrainingHost
+from gputide.fabric.agent.messages import LeaseUsage
+from gputide.fabric.errors import HostError
+from gputide.recording.telemetry import Sample
+
+log = logging.getLogger(__name__)
+
+_SAMPLE_S = 2
+_COUNT_S = 30
+_LOOKS_FOR_A_STALL = 30
+_AFTER_A_FAULT_S = 60
+
+
+class Observer:
+    def __init__(self, job: Job, gpus: Sequence[str], host: TrainingHost) -> None:
+        self.stall = StallClock(host.policy.job_stall_s, job.ledger)
+        self._job = job
+        self._gpus = gpus
+        self._host = host
+        # An adopted job ran on while nobody counted.
+        unseen = host.jobs.now() - (job.ledger.counted or host.jobs.now())
+        self._began_s = host.clock() - job.ran_s - max(timedelta(), unseen).total_seconds()
+        self._writing: asyncio.Future[None] | None = None
+
+    @property
+    def ran_s(self) -> float:
+        """Over all attempts."""
+        return self._host.clock() - self._began_s
+
+    def count(self) -> None:
+        jobs, clocks = self._host.jobs, {"silent_s": self.stall.silent_s}
+        clocks |= {"idle_s": self.stall.idle_s, "ran_s": self.ran_s}
+        jobs.amend(self._job.id, counted=jobs.now(), **clocks)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        host = self._host
+        parts = (
+            self._record,
+            self._look_for_work,
+            self._keep_count,
+            lambda: follow_diagnosis(self._job.id, host.jobs, host.workspaces),
+        )
+        tasks = [asyncio.create_task(self._persevere(part)) for part in parts]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _persevere(self, part: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            try:
+                return await part()
+            except Exception:
+                log.exception("watching %s failed, and the job goes on", self._job.id)
+                await asyncio.sleep(_AFTER_A_FAULT_S)
+
+    async def _record(self) -> None:
+        host, looked_s = self._host, self._host.clock()
+        while True:
+            await asyncio.sleep(_SAMPLE_S)
+            usage = None
+            with contextlib.suppress(HostError):
+                usage = await host.agent.usage(LEASE)
+            seconds, looked_s = host.clock() - looked_s, host.clock()
+            self.stall.run(seconds, usage.gpus if usage else (), len(self._gpus))
+            if usage and (not self._writing or self._writing.done()):
+                self._writing = asyncio.get_running_loop().run_in_executor(
+                    None, host.workspaces.record, self._job, self._sample(usage)
+                )
+
+    def _sample(self, usage: LeaseUsage) -> Sample:
+        host, copy = self._host, self._host.staging.copies.get(self._job.id)
+        speed = copy and copy.speed
+        return Sample(
+            time=usage.time,
+            attempt=self._job.attempts,
+            num_gpus=len(self._gpus),
+            simulated=host.workspaces.simulated,
+            gpus=tuple(usage.gpus),
+            host=usage.host,
+            job=usage.job,
+            ports=tuple(p for p in host.ports() if p.host == host.name or p.gpu in self._gpus),
+            # A job may bring data of its own, on another disk.
+            disk_speed=speed if speed and speed.disk == usage.job.data_disk else None,
+        )
+
+    async def _look_for_work(self) -> None:
+        host = self._host
+        while True:
+            await asyncio.sleep(max(1, host.policy.job_stall_s / _LOOKS_FOR_A_STALL))
+            self.stall.saw(await asyncio.to_thread(host.workspaces.traces_of_work, self._job))
+
+    async def _keep_count(self) -> None:
+        while True:
+            await asyncio.sleep(_COUNT_S)
+            self.count()
