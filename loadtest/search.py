@@ -18,7 +18,7 @@ from gputide.loadtest.target import Body, Target
 from gputide.loadtest.timeline import Timeline
 
 # A step is long enough for the SLO to allow this many misses. A server that misses twice as
-# often as it may then passes about one step in 15.
+# often as it may then passes about one step in 15, if its misses are independent.
 _ALLOWED_MISSES = 5
 # A target of 100% allows none, so its steps are as long as this one's.
 _STRICTEST_TARGET = 0.9999

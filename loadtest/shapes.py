@@ -1,11 +1,14 @@
 """Traffic as a table of stages, and the arrival times that follow from it."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from random import Random
 
 from gputide.loadtest.errors import LoadTestError
+
+_SHORTEST_REPLAY_STAGE_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,19 @@ def constant(rate: float, duration_s: float) -> list[Stage]:
     return [Stage("constant", duration_s, rate, rate)]
 
 
+def ramp(peak_rps: float, quiet_rps: float, duration_s: float) -> list[Stage]:
+    return [Stage("ramp", duration_s, quiet_rps, peak_rps)]
+
+
+def spike(peak_rps: float, quiet_rps: float, duration_s: float) -> list[Stage]:
+    _check_duration(duration_s)
+    return [
+        Stage("before", 0.4 * duration_s, quiet_rps, quiet_rps),
+        Stage("spike", 0.2 * duration_s, peak_rps, peak_rps),
+        Stage("after", 0.4 * duration_s, quiet_rps, quiet_rps),
+    ]
+
+
 def shop_day(peak_rps: float, night_rps: float, duration_s: float) -> list[Stage]:
     """A day that ends at the rate it began with, so that days can follow one another."""
     _check_duration(duration_s)
@@ -41,6 +57,19 @@ def shop_day(peak_rps: float, night_rps: float, duration_s: float) -> list[Stage
         Stage("peak", 0.25 * duration_s, peak_rps, peak_rps),
         Stage("evening", 0.20 * duration_s, peak_rps, night_rps),
         Stage("night", 0.35 * duration_s, night_rps, night_rps),
+    ]
+
+
+def replay(counts: Sequence[float], peak_rps: float, duration_s: float) -> list[Stage]:
+    """Counts of even steps, fitted into the time. Steps too brief to be felt are averaged."""
+    _check_duration(duration_s)
+    stages = min(len(counts), math.ceil(duration_s / _SHORTEST_REPLAY_STAGE_S))
+    spans = list(pairwise(index * len(counts) // stages for index in range(stages + 1)))
+    means = [sum(counts[start:end]) / (end - start) for start, end in spans]
+    scale, step_s = peak_rps / max(means), duration_s / len(counts)
+    return [
+        Stage("trace", (end - start) * step_s, mean * scale, mean * scale)
+        for (start, end), mean in zip(spans, means, strict=True)
     ]
 
 

@@ -7,7 +7,7 @@ from gputide.loadtest.durations import Durations
 from gputide.loadtest.report import Failed, Outcome
 
 DEGRADED, FAILED = "degraded", "failed"
-_MOST_STEPS = 240
+_MOST_STEPS = 120
 _SHORTEST_STEP_S = 0.25
 
 
@@ -15,12 +15,20 @@ _SHORTEST_STEP_S = 0.25
 class Moment:
     """Latency and lateness are those of the requests that were due in this step."""
 
-    start_s: float
     offered_rps: float
     outcomes_rps: dict[str, float]  # of those that ended in it: a source, DEGRADED or FAILED
     p50_ms: float | None
     p99_ms: float | None
     lateness_p99_ms: float | None
+
+
+@dataclass(frozen=True)
+class Move:
+    """An entry of the site's history about its GPUs."""
+
+    at_s: float
+    kind: str  # lend, recall, "to training", "to serving", or the action of a mishap
+    reason: str
 
 
 @dataclass
@@ -55,7 +63,6 @@ class Timeline:
     def _moment(self, index: int) -> Moment:
         step = self._steps[index]
         return Moment(
-            start_s=index * self.step_s,
             offered_rps=step.offered / self.step_s,
             outcomes_rps={name: count / self.step_s for name, count in step.outcomes.items()},
             p50_ms=step.latency.percentile_ms(50),

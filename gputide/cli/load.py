@@ -1,84 +1,149 @@
 """`loadtest`."""
 
-import asyncio
+import math
 import os
-import random
+from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gputide import text
 from gputide.cli.common import Context
+from gputide.cli.importing import DateOrder
 from gputide.errors import UsageError
 from gputide.loadtest import shapes
 from gputide.loadtest.errors import LoadTestError
+from gputide.traces import Trace, read_trace
 
 if TYPE_CHECKING:
-    from gputide.loadtest.report import Report
+    from gputide.cli.load_site import Subject
+    from gputide.loadtest.search import SearchPlan
 
-_NIGHT_SHARE = 0.1
+Shape = Literal["constant", "ramp", "spike", "day", "trace"]
+
+_QUIET_SHARE = 0.1
+_MOST_RPS = 100_000
+_SHARES = ("max_failed", "max_degraded", "min_attainment")
 
 
 def loadtest(
     context: Context,
-    rate: Annotated[float, typer.Option(help="Requests a second; a day's peak.")],
+    rate: Annotated[float, typer.Option(help="Requests a second, at the most.")],
     duration: Annotated[float, typer.Option(help="Seconds.")],
     url: Annotated[
         str | None, typer.Option(help="A gateway. [default: the running site's]")
     ] = None,
-    shape: Annotated[Literal["constant", "day"], typer.Option(help="Of the rate.")] = "constant",
+    shape: Annotated[Shape | None, typer.Option(help="Of the rate. [default: constant]")] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Replay a timestamp,count file.")
+    ] = None,
+    search: Annotated[
+        bool, typer.Option("--search", help="Find the highest rate within the SLO.")
+    ] = False,
+    shoppers: Annotated[
+        Literal["imported", "made-up"] | None,
+        typer.Option(help="[default: imported, if the state folder has events]"),
+    ] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report.")] = None,
+    max_failed: Annotated[float, typer.Option(help="Exit 1 if a larger share fails.")] = 0,
+    max_degraded: Annotated[
+        float | None, typer.Option(help="Exit 1 if a larger share is degraded.")
+    ] = None,
+    max_p99_ms: Annotated[float | None, typer.Option(help="Exit 1 if p99 is higher.")] = None,
+    min_attainment: Annotated[
+        float | None, typer.Option(help="Exit 1 if a smaller share meets the SLO.")
+    ] = None,
+    min_rps: Annotated[
+        float | None, typer.Option(help="Exit 1 if the achieved rate is lower.")
+    ] = None,
+    date_order: DateOrder = None,
+    decimal: Annotated[
+        Literal["point", "comma"] | None, typer.Option(help="How to read a count such as 1.234.")
+    ] = None,
 ) -> None:
     """Send open-loop load, with latency counted from each request's intended time."""
-    from gputide.loadtest.generator import LoadGenerator
-    from gputide.loadtest.shoppers import browsing_bodies, discover_items
-    from gputide.loadtest.target import Target
+    from gputide.cli import load_run, load_site, load_text
+    from gputide.loadtest.thresholds import Thresholds
 
-    if not rate > 0:
-        raise UsageError(f"--rate {rate:g} would send nothing; give a rate above 0")
-    try:
-        if shape == "day":
-            stages = shapes.shop_day(rate, rate * _NIGHT_SHARE, duration)
-        else:
-            stages = shapes.constant(rate, duration)
-    except LoadTestError as error:
-        raise UsageError(str(error)) from None
-    target, threshold_ms = _target_and_threshold(context, url)
-    key = os.getenv("GPUTIDE_API_KEY", "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise UsageError("GPUTIDE_API_KEY must hold one key, in ASCII characters")
+    thresholds = Thresholds(max_failed, max_degraded, max_p99_ms, min_attainment, min_rps)
+    _check_numbers(rate, asdict(thresholds))
+    shape = shape or ("trace" if trace else "constant")
+    _check_choices(shape, trace, search, html)
+    timezone = context.config.schedule.timezone
+    recorded = read_trace(trace, timezone, date_order, decimal) if trace else None
+    stages = _stages(shape, rate, duration, recorded)
+    subject = load_site.find_subject(context, url)
+    load = _search_plan(subject, rate, duration) if search else stages
 
-    async def run() -> "Report":
-        bodies = browsing_bodies(
-            await discover_items(Target(target, api_key=key)), random.Random(0)
-        )
-        context.say(f"Sending load to {target} for {duration:g} s")
-        async with LoadGenerator(
-            target, bodies, threshold_ms=threshold_ms, api_key=key
-        ) as generator:
-            await generator.play(stages)
-        return generator.report()
-
-    report = asyncio.run(run())
-    latency = (text.milliseconds(ms) for ms in (report.p50_ms, report.p99_ms, report.max_ms))
-    rows = [
-        ("Requests", f"{report.requests:,}, of which {report.failed:,} failed"),
-        ("Rate", f"{report.offered_rps:.1f} req/s offered, {report.achieved_rps:.1f} achieved"),
-        ("Latency", "median {}, p99 {}, worst {}".format(*latency)),
-        ("SLO", f"{text.share(report.slo_attainment)} good within {threshold_ms:g} ms"),
-        ("Sources", f"{text.tally(report.sources)}; {report.degraded:,} degraded"),
-        ("Errors", text.tally(report.errors)),
-    ]
-    context.report(report, text.table(rows))
-    if report.failed:
+    crowd = load_run.choose_shoppers(subject.target, context.state.events, shoppers)
+    context.say(f"Sending load to {subject.target.url} for {'up to ' * search}{duration:g} s")
+    result, timeline = load_run.run(
+        subject,
+        crowd,
+        "search" if search else shape,
+        load,
+        thresholds,
+        on_step=lambda step: context.say(load_text.step_line(step)),
+    )
+    context.report(result.flat(), load_text.terminal(result))
+    if html:
+        html.write_text(load_text.html(result, timeline), "utf-8", errors="replace")
+        context.say(f"Wrote {html}")
+    if not result.passed:
         raise typer.Exit(1)
 
 
-def _target_and_threshold(context: Context, url: str | None) -> tuple[str, float]:
-    threshold_ms = context.config.slo.threshold_ms
-    if url:
-        if not url.startswith(("http://", "https://")):
-            raise UsageError(f"--url {url} is not an address; try http://{url}")
-        return url, threshold_ms
-    site = context.site().status()
-    is_configured = "slo.threshold_ms" in context.configured
-    return site.gateway_urls[0], threshold_ms if is_configured else site.slo.threshold_ms
+def _check_numbers(rate: float, thresholds: dict[str, float | None]) -> None:
+    if not rate > 0:
+        raise UsageError(f"--rate {rate:g} would send nothing; give a rate above 0")
+    if rate > _MOST_RPS:
+        raise UsageError(f"--rate {rate:g} is more than one process sends; give up to {_MOST_RPS}")
+    for name, limit in thresholds.items():
+        flag = f"--{name.replace('_', '-')}"
+        if limit is not None and name in _SHARES and not 0 <= limit <= 1:
+            raise UsageError(f"{flag} {limit:g} is not a share from 0 to 1; 99% is 0.99")
+        if limit is not None and not 0 <= limit < math.inf:
+            raise UsageError(f"{flag} {limit:g} is no limit; give a finite number, 0 or more")
+
+
+def _check_choices(shape: Shape, trace: Path | None, search: bool, html: Path | None) -> None:
+    if shape == "trace" and not trace:
+        raise UsageError("--shape trace needs a file; add --trace FILE")
+    if trace and shape != "trace":
+        raise UsageError(f"--trace is a shape of its own; leave out --shape {shape}")
+    if search and shape != "constant":
+        raise UsageError("--search tries constant rates; leave out --shape and --trace")
+    if html and (
+        (trace and html.resolve() == trace.resolve())
+        or html.is_dir()
+        or not html.parent.is_dir()
+        or not os.access(html if html.exists() else html.parent, os.W_OK)
+    ):
+        raise UsageError(f"cannot write to {html}; name a new file in a folder that exists")
+
+
+def _stages(
+    shape: Shape, rate: float, duration_s: float, trace: Trace | None
+) -> list[shapes.Stage]:
+    try:
+        if trace:
+            return shapes.replay(trace.counts, rate, duration_s)
+        varying = {"ramp": shapes.ramp, "spike": shapes.spike, "day": shapes.shop_day}
+        if shape in varying:
+            return varying[shape](rate, rate * _QUIET_SHARE, duration_s)
+        return shapes.constant(rate, duration_s)
+    except LoadTestError as error:
+        raise UsageError(str(error)) from None
+
+
+def _search_plan(subject: "Subject", max_rps: float, limit_s: float) -> "SearchPlan":
+    from gputide.loadtest.search import SearchPlan, samples_needed
+
+    # Low, but not so low that gathering its samples takes more than a tenth of the time.
+    start_rps = max(max_rps / 8, 10 * samples_needed(subject.slo_target) / limit_s)
+    try:
+        return SearchPlan(
+            subject.threshold_ms, min(start_rps, max_rps), max_rps, limit_s, subject.slo_target
+        )
+    except LoadTestError as error:
+        raise UsageError(str(error)) from None

@@ -8,11 +8,16 @@ from gputide.site.client import AdminClient
 
 class FakeSite:
     def __init__(self, gateway_url=None):
-        slo = SimpleNamespace(threshold_ms=80)
-        self._status = SimpleNamespace(gpus=range(3), slo=slo, gateway_urls=[gateway_url])
+        slo = SimpleNamespace(threshold_ms=80, target=0.99)
+        self._status = SimpleNamespace(
+            gpus=range(3), slo=slo, gateway_urls=[gateway_url], simulated=True
+        )
 
     def status(self):
         return self._status
+
+    def history(self, limit):
+        return []
 
     def upload(self, _):
         return None

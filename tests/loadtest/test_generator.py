@@ -47,8 +47,8 @@ async def test_every_arrival_is_sent_and_counted(gateway, test_traffic, header):
 
 
 async def test_a_stall_shows_in_p99_and_does_not_lower_the_offered_rate(gateway):
-    steady, stall = constant(200, 0.2), constant(200, 0.4)
-    async with load(gateway.url, threshold_ms=100) as generator:
+    steady, stall = constant(400, 0.05), constant(400, 0.15)
+    async with load(gateway.url, threshold_ms=40) as generator:
         await generator.play(steady)
         gateway.answering.clear()
         await generator.play(stall)
@@ -60,7 +60,7 @@ async def test_a_stall_shows_in_p99_and_does_not_lower_the_offered_rate(gateway)
     report = generator.report()
 
     assert (report.requests, report.failed) == (scheduled(steady, stall), 0)
-    assert report.p99_ms >= 300
+    assert report.p99_ms >= 120
     assert report.slo_attainment < 0.7
 
 
@@ -73,6 +73,8 @@ async def test_latency_counts_from_the_intended_send_time(gateway):
         await generator.play(BURST)
 
     assert generator.report().p50_ms >= 170
+    assert generator.strain().was_limit
+    assert generator.strain().lateness_p99_ms >= 170
 
 
 async def test_requests_over_the_bound_are_unsent_and_failed(gateway):
@@ -84,6 +86,7 @@ async def test_requests_over_the_bound_are_unsent_and_failed(gateway):
 
     assert len(gateway.bodies) == 3
     assert report.failed == report.unsent == scheduled(BURST) - 3
+    assert generator.strain().was_limit
 
 
 def hang_up(request):

@@ -6,7 +6,7 @@ from statistics import mean, stdev
 import pytest
 
 from gputide.loadtest.errors import LoadTestError
-from gputide.loadtest.shapes import Stage, arrivals, constant, shop_day
+from gputide.loadtest.shapes import Stage, arrivals, constant, ramp, replay, shop_day, spike
 
 
 def test_a_day_fills_its_time_and_has_no_jump_in_rate():
@@ -16,6 +16,25 @@ def test_a_day_fills_its_time_and_has_no_jump_in_rate():
     assert sum(stage.duration_s for stage in day) == pytest.approx(60)
     assert [stage.start_rps for stage in day] == [5, 100, 100, 5]
     assert [stage.end_rps for stage in day] == [100, 100, 5, 5]
+
+
+def test_a_ramp_rises_and_a_spike_passes():
+    assert [ramp(100, 10, 60)[0].rate_at(s) for s in (0, 30, 60)] == [10, 55, 100]
+    assert [(s.duration_s, s.end_rps) for s in spike(100, 10, 60)] == [
+        (24, 10),
+        (12, 100),
+        (24, 10),
+    ]
+
+
+def test_a_replay_keeps_the_trace_s_proportions():
+    stages = replay([1, 0, 4], peak_rps=100, duration_s=60)
+    assert [(s.duration_s, s.start_rps) for s in stages] == [(20, 25), (20, 0), (20, 100)]
+
+
+def test_a_long_trace_is_averaged_and_still_reaches_the_peak():
+    stages = replay([1, 3] * 500 + [2, 6] * 500, peak_rps=100, duration_s=0.5)
+    assert [(s.duration_s, s.start_rps) for s in stages] == [(0.25, 50), (0.25, 100)]
 
 
 def test_arrivals_are_poisson_at_the_rate_asked():
