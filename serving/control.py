@@ -54,6 +54,8 @@ class GatewayState(msgspec.Struct, frozen=True):
     store_problem: str | None = None
     # It runs outside Ray, and so reaches no ranker.
     stand_in: bool = False
+    # Of its CPU's shortlist, if it uses one.
+    cpu_recall: float | None = None
 
 
 class GatewayClient:

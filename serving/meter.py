@@ -111,6 +111,7 @@ class Meter:
             queued=scorers.queued,
             store_problem=self._store.problem,
             stand_in=not scorers.rankers.reachable,
+            cpu_recall=scorers.cpu_recall(version),
         )
 
     def exposition(self) -> bytes:
@@ -130,6 +131,12 @@ class Meter:
         )
         yield GaugeMetricFamily(
             "gputide_store_up", "Whether the event store answers.", value=self._store.is_up
+        )
+        recall = self._engine.scorers.cpu_recall(self._engine.model.version)
+        yield GaugeMetricFamily(
+            "gputide_cpu_recall_ratio",
+            "The share of the exact top 10 that this gateway's CPU finds; below 1 with a shortlist.",
+            value=1 if recall is None else recall,
         )
         model = GaugeMetricFamily("gputide_model_info", "The model served.", labels=["version"])
         model.add_metric([self._engine.model.version], 1)

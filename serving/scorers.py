@@ -50,6 +50,10 @@ class Scorers:
     def _cpu_is_fast_enough(self) -> bool:
         return self._cpu_lane.speed.batch_s(1) < self._budget_s
 
+    def cpu_recall(self, version: str) -> float | None:
+        """None if the CPU scores every item, and not a shortlist."""
+        return self._cpu.recall(version)
+
     @property
     def burst_s(self) -> float:
         return BURST_S if self._cpu_lane.speed.paced_rps else 0

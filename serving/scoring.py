@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gputide.models.events.event import Seen
 from gputide.models.history import History
+from gputide.models.inference.popular import Popular
 from gputide.serving.speed import Speed
 
 _WARM_UP_EVENTS = 100
@@ -51,7 +52,7 @@ class Model(Protocol):
     def history_length(self) -> int: ...
 
     @property
-    def popular(self) -> Sequence[tuple[int, float]]: ...
+    def popular(self) -> Popular: ...
 
     def encode(self, item_ids: Sequence[str]) -> list[int]: ...
 

@@ -39,6 +39,8 @@ class RankerSpec(_Spec):
     paced_rps: float | None
     log: Path
     settings: RankerSettings
+    # On real hardware, a ranker that fell back to the CPU would pass for a GPU.
+    needs_cuda: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gputide.fabric import ray_nodes
-from gputide.fabric.agent import entrance
+from gputide.fabric.agent import driver_hook, entrance
 from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LeaseStatus
 from gputide.fabric.processes.kept import KeptProcess, Priority, python_module
@@ -33,6 +33,7 @@ class RayLease:
             flags = ray_nodes.training_flags(host.cluster, host.ip, gpus=len(request.gpus))
             self._env = host.cluster.environment() | ray_nodes.visible_devices(request.gpus)
             self._env[STOP_FILE_VARIABLE] = str(self._stop_file)
+            self._env |= driver_hook.environment(host.cluster.scratch / name)
         self._env |= request.env
         if request.folder:
             self._env |= entrance.packed(request.folder, request.user_env)

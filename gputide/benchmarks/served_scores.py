@@ -32,7 +32,7 @@ def served_scores(split: Split, scratch: Path, *, exclude_seen: bool) -> dict[st
     config = load_config(None, ["sim.pacing=false"])
     with open_store(state.events) as store:
         add_events(store, split.training)
-    train_locally(state, config.training)
+    train_locally(state, config.training, config.model.class_)
 
     ndcgs, sources = [], Counter[str]()
     options = SiteOptions(state, config, gpus=1, port=0, admin_port=0)

@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from gputide.cli import (
+    bench_serving,
     bench_storage,
+    bench_training,
     diagnosing,
     evaluating,
     fabric,
@@ -52,7 +54,7 @@ add_command(app, "train", training.train, remote=True)
 add_command(app, "evaluate", evaluating.evaluate)
 add_command(app, "diagnose", diagnosing.diagnose, remote=True)
 add_command(app, "simulate", simulating.simulate)
-add_command(app, "loadtest", load.loadtest)
+add_command(app, "loadtest", load.loadtest, remote=True)
 add_command(app, "simulator", simulator.simulator, reports=False)
 
 jobs_app = typer.Typer(help="Run your own training on lent GPUs.", no_args_is_help=True)
@@ -85,6 +87,8 @@ add_command(fabric_app, "detach", fabric.detach, remote=True)
 app.add_typer(fabric_app, name="fabric")
 
 bench_app = typer.Typer(help="Measure this machine.", no_args_is_help=True)
+add_command(bench_app, "serving", bench_serving.serving)
+add_command(bench_app, "training", bench_training.training)
 add_command(bench_app, "storage", bench_storage.storage)
 app.add_typer(bench_app, name="bench")
 

@@ -23,9 +23,13 @@ from gputide.loadtest.errors import LoadTestError
 from gputide.models.errors import BadDataError, ModelsError
 from gputide.models.events.store import EventStore, open_store
 from gputide.serving.errors import KeyFileError
+from gputide.serving.triton.installation import TritonError
 from gputide.site.client import AdminClient, SiteDownError
 from gputide.site.stored import StoredSite
 from gputide.state import StateFolder
+
+_BAD_INPUT = (UsageError, BadDataError, KeyFileError, ChassisSettingsError, TritonError)
+_FAILURES = (GputideError, ModelsError, FabricError, LoadTestError, OSError)
 
 
 @dataclass(frozen=True)
@@ -141,12 +145,9 @@ def _errors_as_exit_codes() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise  # `| head` is no error, and Typer knows what to do.
-    except (GputideError, ModelsError, FabricError, LoadTestError, KeyFileError, OSError) as error:
+    except (*_BAD_INPUT, *_FAILURES) as error:
         print(f"Error: {error}", file=sys.stderr)
-        bad_input = isinstance(
-            error, UsageError | BadDataError | KeyFileError | ChassisSettingsError
-        )
-        raise typer.Exit(2 if bad_input else 1) from None
+        raise typer.Exit(2 if isinstance(error, _BAD_INPUT) else 1) from None
 
 
 def interrupt_on_signals() -> None:

@@ -64,6 +64,9 @@ class Reporter:
                 rankers_rps=round(rankers_rps, 1),
                 cpu_rps=round(pool.capacity.cpu_rps, 1),
                 gateway_rps=round(gateway_rps, 1) if 0 < gateway_rps < math.inf else None,
+                cpu_recall=min(
+                    (g.cpu_recall for g in gateways if g.cpu_recall is not None), default=None
+                ),
             ),
             forecast=ForecastStatus(
                 peak_rps=round(outlook.soon_rps, 1),

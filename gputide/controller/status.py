@@ -49,6 +49,8 @@ class CapacityStatus(BaseModel):
     rankers_rps: float
     cpu_rps: float
     gateway_rps: float | None
+    # The share of the exact top 10 that the CPUs find, if any scores only a shortlist.
+    cpu_recall: float | None = None
 
 
 class DecisionStatus(BaseModel):

@@ -13,12 +13,13 @@ from gputide.fabric.errors import HostError
 from gputide.fabric.preflight.findings import Finding
 from gputide.fabric.preflight.host import check_host
 from gputide.fabric.processes.account import Account
+from gputide.serving.triton.installation import TritonError, check_triton
 from gputide.site.layout import agent_account
 from gputide.state import StateFolder
 
 
 def preflight(config: Config, name: str) -> Preflight:
-    findings = _hardware(config, name)
+    findings = [*_hardware(config, name), *_triton(config)]
     try:
         account = agent_account(config)
     except (UsageError, HostError) as error:
@@ -44,6 +45,15 @@ def _hardware(config: Config, name: str) -> list[Finding]:
     return [*check_host(own, most), _torch_build(importlib.metadata.version("torch"))]
 
 
+def _triton(config: Config) -> list[Finding]:
+    try:
+        folder = check_triton(config.ranker)
+    except TritonError as error:
+        detail, _, fix = str(error).rpartition("; ")
+        return [Finding("triton", "failed", detail, fix)]
+    return [Finding("triton", "ok", f"{folder} runs")] if folder else []
+
+
 def _torch_build(version: str) -> Finding:
     if version.endswith("+cpu"):
         return Finding("torch", "failed", f"torch {version} has no CUDA", "install its CUDA build")
@@ -67,6 +77,8 @@ def _rights(config: Config, account: Account) -> Finding:
     folders = [shared, StateFolder(shared).events, StateFolder(shared).models] if shared else []
     needs = [
         ("-x", "run", Path(sys.executable)),
+        ("-x", "enter", config.ranker.triton_dir),
+        *(("-x", "enter", path) for path in config.agent.data_dirs if path.exists()),
         *(("-r", "read", path) for path in (api.server_key_file, api.browser_key_file)),
         *(("-r", "read", path) for path in (tls.cert_file, tls.key_file)),
         *(("-w", "write to", path) for path in folders if _may(account, "-e", path)),

@@ -39,6 +39,7 @@ def run_agent(
             _paced(plan, config.sim.gpu_rps),
             state.logs / f"ranker-{gpu.id}.log",
             config.ranker,
+            needs_cuda=not plan.simulated,
         ).environment()
         for gpu in plan.pool.gpus
     }

@@ -58,7 +58,7 @@ def deploy(plan: SitePlan) -> None:
 def first_model(plan: SitePlan) -> None:
     from gputide.retraining.local import train_locally
 
-    outcome = train_locally(plan.state, plan.config.training)
+    outcome = train_locally(plan.state, plan.config.training, plan.config.model.class_)
     if not outcome.promoted:
         raise GputideError(f"the first model cannot be served: {outcome.reason}")
 

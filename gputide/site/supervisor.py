@@ -14,6 +14,7 @@ from gputide.controller.status import Process
 from gputide.errors import GputideError
 from gputide.fabric.processes.kept import KeptProcess, python_module
 from gputide.serving.api.access import Keys
+from gputide.serving.triton.installation import check_triton
 from gputide.site.layout import Layout, SiteOptions, lay_out_described, lay_out_simulated
 from gputide.site.plan import Roles
 from gputide.site.record import SiteRecord, write_record
@@ -150,6 +151,8 @@ def laid_out_site(options: SiteOptions, say: Callable[[str], None]) -> AbstractC
     """A simulated site that owns its folder and ports, ready to `start`. Leaving stops it."""
     Keys.load(options.config.api, controller="")  # A bad key file is refused before any change.
     check_certificate(options.config.tls)
+    if options.gpus:
+        check_triton(options.config.ranker)
     return _supervised(lay_out_simulated(options), say)
 
 
@@ -159,6 +162,7 @@ def laid_out_parts(
     """The same for this machine's share of a described site."""
     if roles.agents:
         Keys.load(config.api, controller="")
+        check_triton(config.ranker)
     check_certificate(config.tls)
     return _supervised(lay_out_described(state, config, roles), say)
 

@@ -31,9 +31,9 @@ class Shelf:
         self.model = model
         self.catalogue: dict[str, Item] = {}
         size = len(model.item_ids)
-        self._most_popular_first = np.array([index for index, _ in model.popular], np.intp)
+        self._most_popular_first = model.popular.items
         self._counts = np.zeros(size)
-        self._counts[self._most_popular_first] = [count for _, count in model.popular]
+        self._counts[self._most_popular_first] = model.popular.counts
         self.total_count = float(self._counts.sum()) or 1.0
         _, trending_count = model.popular[min(_TRENDING_RANK, int(size * _TRENDING_SHARE))]
         self.new_items = NewItems(trending_count)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,6 +26,9 @@ class RankerReplica:
         spec = specs.RankerSpec.from_environment()
         _log_to(spec.log)
         with _failure_logged("the ranker did not start"):
+            garbage.settle()
+            if spec.needs_cuda:
+                _require_cuda()
             self._scorer = (
                 _triton_scorer(spec)
                 if spec.settings.backend == "triton"
@@ -35,11 +39,19 @@ class RankerReplica:
         with _failure_logged(f"model {version} was not loaded"):
             speed = await self._scorer.load(version)
         log.info("model %s is loaded: %s", version, speed)
+        gc.collect()  # It may have displaced a model that a cycle holds.
         return speed
 
     async def score(self, batch: Sequence[Query]) -> list[Ranking]:
         with _failure_logged("a batch was not scored"):
             return await self._scorer.score(batch)
+
+
+def _require_cuda() -> None:
+    from gputide.models.recommender import best_device
+
+    if best_device() != "cuda":
+        raise ServingError("torch finds no CUDA device; run `gputide doctor` on this host")
 
 
 def _triton_scorer(spec: specs.RankerSpec) -> Scorer:
