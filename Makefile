@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Flags for the demo, such as: make demo ARGS="--gpus 2"
 ARGS ?=
+SIDE_BY_SIDE := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test test-fast lint install
 
@@ -10,11 +11,12 @@ demo: $(VENV)/.installed
 	$(BIN)/gputide demo $(ARGS)
 
 # Sites run one at a time: each needs the whole machine.
-test: test-fast
+test: $(VENV)/.installed-dev
+	$(SIDE_BY_SIDE) -m "not ray"
 	$(BIN)/pytest -m ray
 
 test-fast: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not ray" --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(SIDE_BY_SIDE) -m "not ray and not servers"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -135,7 +135,7 @@ class Meter:
         recall = self._engine.scorers.cpu_recall(self._engine.model.version)
         yield GaugeMetricFamily(
             "gputide_cpu_recall_ratio",
-            "The share of the exact top 10 that this gateway's CPU finds; below 1 with a shortlist.",
+            "The share of the exact top 10 that this CPU finds; below 1 with a shortlist.",
             value=1 if recall is None else recall,
         )
         model = GaugeMetricFamily("gputide_model_info", "The model served.", labels=["version"])

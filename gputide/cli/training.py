@@ -42,9 +42,11 @@ def train(
 def _train_here(context: Context) -> dict[str, Any]:
     if context.admin_url:
         raise UsageError("--local trains in the state folder, so it cannot take --admin-url")
+    from gputide.models.storage.opening import open_registry
     from gputide.retraining.local import train_locally
 
     context.open_store().close()
+    open_registry(context.state.models, context.config.storage, context.say)
     with contextlib.redirect_stdout(sys.stderr if context.json else sys.stdout):
         config = context.config
         outcome = train_locally(context.state, config.training, config.model.class_)

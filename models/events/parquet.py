@@ -18,12 +18,12 @@ _BATCH_ROWS = 500_000
 def write_events(events: pa.Table, path: Path) -> None:
     """Durable on return. A reader, or a crash, finds the old file or the whole new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    _write([events], path)
+    write_batches([events], path)
 
 
 def read_events(paths: Sequence[Path], shoppers: pa.Array | None = None) -> pa.Table:
     """The files' events in their order: all, or only those of `shoppers`."""
-    batches = (batch for path in paths for batch in _batches(path))
+    batches = (batch for path in paths for batch in read_batches(path))
     if shoppers is not None:
         batches = (batch.filter(pc.is_in(batch["user_id"], shoppers)) for batch in batches)
     return pa.Table.from_batches(batches, EVENT_SCHEMA)
@@ -34,7 +34,7 @@ def newest_time_us(path: Path, shoppers: Sequence[str]) -> int | None:
     wanted = pa.array(shoppers)
     times = [
         batch["timestamp"].filter(pc.is_in(batch["user_id"], wanted)).cast(pa.int64())
-        for batch in _batches(path, ["user_id", "timestamp"])
+        for batch in read_batches(path, ["user_id", "timestamp"])
     ]
     newest: int | None = pc.max(pa.chunked_array(times, pa.int64())).as_py()
     return newest
@@ -42,13 +42,16 @@ def newest_time_us(path: Path, shoppers: Sequence[str]) -> int | None:
 
 def remove_shoppers(path: Path, shoppers: Sequence[str]) -> None:
     unwanted = pa.array(shoppers)
-    _write(
-        (batch.filter(pc.invert(pc.is_in(batch["user_id"], unwanted))) for batch in _batches(path)),
+    write_batches(
+        (
+            batch.filter(pc.invert(pc.is_in(batch["user_id"], unwanted)))
+            for batch in read_batches(path)
+        ),
         path,
     )
 
 
-def _write(parts: Iterable[pa.Table | pa.RecordBatch], path: Path) -> None:
+def write_batches(parts: Iterable[pa.Table | pa.RecordBatch], path: Path) -> None:
     try:
         with (
             replacing(path) as file,
@@ -62,7 +65,7 @@ def _write(parts: Iterable[pa.Table | pa.RecordBatch], path: Path) -> None:
         raise StoreUnavailableError(f"cannot write {path}: {error}") from error
 
 
-def _batches(path: Path, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+def read_batches(path: Path, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             _check_format(path, file.schema_arrow)

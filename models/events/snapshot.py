@@ -11,7 +11,7 @@ from gputide.models.events.base import EventStore
 from gputide.models.events.batches import batches
 from gputide.models.events.event import SYNTHETIC_ITEM, Event
 from gputide.models.events.imports import committed_imports, imported_files
-from gputide.models.events.parquet import _batches as read_batches
+from gputide.models.events.parquet import read_batches
 from gputide.models.events.schema import EVENT_SCHEMA
 from gputide.models.events.shopper import shoppers_of
 from gputide.models.events.snapshot_list import EVENTS_FILE, remember_snapshot

@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from gputide.models.errors import StoreUnavailableError
-from gputide.models.events.parquet import _write as write_batches
+from gputide.models.events.parquet import write_batches
 from gputide.models.events.schema import EVENT_SCHEMA
 from gputide.models.events.snapshot_list import SPILL_FOLDER
 
