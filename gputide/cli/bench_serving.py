@@ -1,7 +1,6 @@
 """`bench serving`."""
 
 import importlib.util
-import math
 from enum import StrEnum
 from typing import Annotated
 
@@ -47,8 +46,6 @@ def serving(
     ] = None,
 ) -> None:
     """Compare gputide with Ray Serve, mosec and the model alone, on a synthetic shop."""
-    if math.isnan(seconds) or math.isnan(hold or 0):
-        raise UsageError("--seconds and --hold must be numbers; write them like 4")
     sizes = _sizes(items)
     names = _names(servers, alone=len(sizes) > 1 or device is Device.CUDA, held=hold is not None)
     missing = [name for name in names if name == "mosec" and not importlib.util.find_spec(name)]

@@ -1,14 +1,17 @@
-"""Usage: python -m gputide.benchmarks.lending surge|cycles|agreement|triton"""
+"""Usage: python -m gputide.benchmarks.lending surge|cycles|agreement|triton|overload"""
 
 import argparse
 import json
 
 from gputide.benchmarks.lending.agreement import agreement
 from gputide.benchmarks.lending.cycles import cycles
+from gputide.benchmarks.lending.overload import overload
 from gputide.benchmarks.lending.surge import surge
 from gputide.benchmarks.lending.triton import triton
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (surge, cycles, agreement, triton)}
+BENCHMARKS = {
+    benchmark.__name__: benchmark for benchmark in (surge, cycles, agreement, triton, overload)
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("benchmark", choices=BENCHMARKS)

@@ -8,24 +8,42 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 import torch
 
 from gputide.benchmarks.serving.answering import Answerer, Question
-from gputide.benchmarks.serving.result import CONNECTIONS, ModelRound, percentile
+from gputide.benchmarks.serving.result import CONNECTIONS, CPU, ModelRound, percentile
 from gputide.benchmarks.serving.workload import Workload, recall, same_items
 
 
-def measure(workload: Workload, device: str, seconds: float) -> ModelRound:
-    expected, bodies = workload.contents.expected, workload.bodies_with_history()
+def measure(workload: Workload, device: str, seconds: float) -> Iterator[ModelRound]:
+    """Exact scoring, and then the shortlist if the catalogue is large enough to have one."""
+    bodies = workload.bodies_with_history()
     began_s = time.perf_counter()
     answerer = Answerer(workload, device)
     load_s = time.perf_counter() - began_s
     questions = [answerer.read(body) for body in bodies]
+    yield _round(answerer, questions, workload, device, seconds, load_s)
 
+    began_s = time.perf_counter()
+    if quicker := answerer.recommender.shortlisted():
+        answerer.recommender = quicker
+        load_s += time.perf_counter() - began_s
+        yield _round(answerer, questions, workload, device, seconds, load_s)
+
+
+def _round(
+    answerer: Answerer,
+    questions: Sequence[Question],
+    workload: Workload,
+    device: str,
+    seconds: float,
+    load_s: float,
+) -> ModelRound:
+    expected = workload.contents.expected
     # This is the warm-up too.
     lists = [
         [answerer.recommender.item_ids[item] for item, _ in ranking]
@@ -39,7 +57,8 @@ def measure(workload: Workload, device: str, seconds: float) -> ModelRound:
     cpu_s, requests = time.process_time() - cpu_s, CONNECTIONS * len(batches_ms)
     on_gpu = device == "cuda"
     return ModelRound(
-        device=torch.cuda.get_device_name() if on_gpu else "CPU",
+        device=torch.cuda.get_device_name() if on_gpu else CPU,
+        shortlist=answerer.recommender.recall is not None,
         requests_per_s=1000 * requests / sum(batches_ms),
         p50_ms=statistics.median(batches_ms),
         p99_ms=percentile(batches_ms, 99),
@@ -69,5 +88,5 @@ def _times_ms(answerer: Answerer, batches: list[Sequence[Question]], seconds: fl
 
 if __name__ == "__main__":
     _, folder, device, seconds, result_file = sys.argv
-    result = measure(Workload(Path(folder)), device, float(seconds))
-    Path(result_file).write_bytes(msgspec.json.encode(result))
+    rounds = list(measure(Workload(Path(folder)), device, float(seconds)))
+    Path(result_file).write_bytes(msgspec.json.encode(rounds))

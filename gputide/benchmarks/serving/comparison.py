@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,10 @@ from pathlib import Path
 import msgspec
 
 from gputide.benchmarks.serving.batching import UNBATCHED
+from gputide.benchmarks.serving.peers import Mosec, Peer, RayServe
 from gputide.benchmarks.serving.processes import cpu_times_s, run_to_the_end
 from gputide.benchmarks.serving.result import ModelFigures, ModelRound, ServerFigures, ServerRound
-from gputide.benchmarks.serving.servers import Gputide, Mosec, Peer, RayServe, Server
+from gputide.benchmarks.serving.servers import Gputide, Server
 from gputide.benchmarks.serving.trials import Trials
 from gputide.benchmarks.serving.workload import Workload
 from gputide.serving.settings import SloSettings
@@ -42,14 +44,14 @@ def compare(options: Options, items: int, say: Say) -> Results:
             name: _Entrant(_started(name, workload, options, running, say), workload, say)
             for name in options.servers
         }
-        model_rounds: dict[str, list[ModelRound]] = {name: [] for name in options.models}
-        for number, name in turns([*entrants, *model_rounds], options.rounds):
+        model_rounds = defaultdict[str, list[ModelRound]](list)
+        for number, name in turns([*entrants, *options.models], options.rounds):
             if name in entrants:
-                rate = entrants[name].play_round()
-            else:
-                model_rounds[name].append(_model_round(workload, options, name))
-                rate = model_rounds[name][-1].requests_per_s
-            say(f"Round {number}: {name} {rate:,.0f} requests/s")
+                say(f"Round {number}: {name} {entrants[name].play_round():,.0f} requests/s")
+                continue
+            for played in _time_alone(workload, options.models[name], options.seconds):
+                model_rounds[label := name + "_shortlist" * played.shortlist].append(played)
+                say(f"Round {number}: {label} {played.requests_per_s:,.0f} requests/s")
         return {
             **{name: entrant.figures(options.slo, say) for name, entrant in entrants.items()},
             **{name: ModelFigures.of(rounds, items) for name, rounds in model_rounds.items()},
@@ -107,7 +109,9 @@ class _Entrant:
         if slo:
             say(f"Searching for the highest rate at which {server.name} holds the SLO")
             with trials.awake():
-                figures.slo_requests_per_s = trials.highest_rate(slo, figures.requests_per_s)
+                if found := trials.search(slo, figures.requests_per_s):
+                    figures.slo_requests_per_s = found.highest_rps or 0
+                    figures.slo_limited_by = found.limited_by
         return figures
 
 
@@ -136,7 +140,7 @@ def _started(
     return Trials(server, options.seconds)
 
 
-def _model_round(workload: Workload, options: Options, name: str) -> ModelRound:
+def _time_alone(workload: Workload, device: str, seconds: float) -> list[ModelRound]:
     result_file = workload.folder / "round.json"
-    run_to_the_end(workload, "alone", options.models[name], options.seconds, result_file)
-    return msgspec.json.decode(result_file.read_bytes(), type=ModelRound)
+    run_to_the_end(workload, "alone", device, seconds, result_file)
+    return msgspec.json.decode(result_file.read_bytes(), type=list[ModelRound])

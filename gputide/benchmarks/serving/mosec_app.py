@@ -14,7 +14,8 @@ from typing import Any
 from mosec import Server, Worker
 
 from gputide.benchmarks.serving.batching import FOLDER_VARIABLE
-from gputide.benchmarks.serving.workload import PATH, Workload
+from gputide.benchmarks.serving.workload import Workload
+from gputide.loadtest.target import RECOMMEND
 
 
 class _Stage(Worker):
@@ -48,6 +49,8 @@ if __name__ == "__main__":
     size, wait_ms, apart, replicas = map(int, sys.argv[1:5])
     server = Server()
     if apart:
-        server.append_worker(Read, route=PATH)
-    server.append_worker(Rank, replicas, max_batch_size=size, max_wait_time=wait_ms, route=PATH)
+        server.append_worker(Read, route=RECOMMEND)
+    server.append_worker(
+        Rank, replicas, max_batch_size=size, max_wait_time=wait_ms, route=RECOMMEND
+    )
     server.run()

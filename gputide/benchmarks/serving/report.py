@@ -43,19 +43,20 @@ class Report:
         self.same_items = not self.disagreeing()
 
     def disagreeing(self) -> list[str]:
-        """A GPU computes in half precision, so it is judged by its recall instead."""
         return [
             name
             for name, figures in self.servers.items()
-            if figures.different_lists and getattr(figures, "device", "CPU") == "CPU"
+            if figures.different_lists and (isinstance(figures, ServerFigures) or figures.is_exact)
         ]
 
     def __str__(self) -> str:
-        has_servers = any(isinstance(each, ServerFigures) for each in self.servers.values())
-        parts = [self._rates(), self._costs()] if has_servers else []
+        parts = [self._rates(), self._costs()] if self._has_servers() else []
         if self.catalogues:
             parts.append(self._catalogues())
         return "\n" + "\n\n".join([*parts, "\n".join(self._notes())])
+
+    def _has_servers(self) -> bool:
+        return any(isinstance(each, ServerFigures) for each in self.servers.values())
 
     def _rates(self) -> str:
         head = ("Server", "Requests/s", "gputide is", "p50 ms", "p99 ms", "1 connection ms")
@@ -65,7 +66,7 @@ class Report:
                 f"{figures.requests_per_s:,.0f}",
                 f"{self.ratios[name]:.2f}x" if name in self.ratios else "-",
                 *(f"{ms:.1f}" for ms in (figures.p50_ms, figures.p99_ms, figures.one_ms)),
-                _whole(getattr(figures, "slo_requests_per_s", None)),
+                _within_slo(figures),
                 " ".join(map(_whole, figures.each_round)),
             )
             for name, figures in self.servers.items()
@@ -84,7 +85,7 @@ class Report:
         rows = [
             (
                 f"{model.items:,}",
-                model.device,
+                model.device + ", shortlist" * model.shortlist,
                 f"{model.one_ms:.2f}",
                 f"{model.p50_ms:.1f}",
                 _whole(model.requests_per_s),
@@ -107,14 +108,20 @@ class Report:
         for name in self.disagreeing():
             wrong = count(self.servers[name].different_lists, "list")
             yield f"{name} gave {wrong} that the model alone does not"
-        if self.same_items and len(self.servers) > len(self.catalogues):
-            yield "All return the same items. Only full answers are counted."
+        if self.same_items and self._has_servers():
+            yield "Every server's lists are the model's. Only full answers are counted."
         yield from (f"Missed: {missed}" for missed in self.missed_goals)
         yield f"Synthetic shop. {self.hardware}. CPU steal {self.cpu_steal:.1%}."
 
 
 def _whole(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}"
+
+
+def _within_slo(figures: Figures) -> str:
+    if not isinstance(figures, ServerFigures) or figures.slo_requests_per_s is None:
+        return "-"
+    return _whole(figures.slo_requests_per_s) + "+" * (figures.slo_limited_by != "slo")
 
 
 def _by_role(figures: Figures) -> str:

@@ -11,6 +11,7 @@ from gputide.benchmarks.serving.batching import Batching
 from gputide.benchmarks.serving.client import Run
 
 CONNECTIONS = 64
+CPU = "CPU"
 # The least that gputide's rate should be, as a multiple of each peer's.
 GOALS = {"serve_stock": 8.0, "serve_tuned": 1.5, "mosec": 0.5}
 
@@ -24,6 +25,7 @@ class ModelRound:
     """The model alone. `p50_ms` and `p99_ms` are for a batch of `CONNECTIONS`."""
 
     device: str
+    shortlist: bool
     requests_per_s: float
     p50_ms: float
     p99_ms: float
@@ -60,6 +62,8 @@ class Figures:
 class ServerFigures(Figures):
     answers: dict[str, int]
     slo_requests_per_s: float | None = None
+    # Unless this is "slo", the search ended early and that rate is a lower bound.
+    slo_limited_by: str | None = None
     batching: Batching | None = None
     # The rate with each batching that was tried.
     tuning: dict[str, float] = field(default_factory=dict)
@@ -91,10 +95,16 @@ class ServerFigures(Figures):
 class ModelFigures(Figures):
     items: int
     device: str
+    shortlist: bool
     load_s: float
     peak_mb: float
     gpu_peak_mb: float | None
     recall: float
+
+    @property
+    def is_exact(self) -> bool:
+        """A GPU computes in half precision, so like a shortlist it is judged by its recall."""
+        return self.device == CPU and not self.shortlist
 
     @classmethod
     def of(cls, rounds: Sequence[ModelRound], items: int) -> Self:
@@ -109,6 +119,7 @@ class ModelFigures(Figures):
             different_lists=max(each.different_lists for each in rounds),
             items=items,
             device=rounds[0].device,
+            shortlist=rounds[0].shortlist,
             gpu_peak_mb=rounds[0].gpu_peak_mb,
         )
 

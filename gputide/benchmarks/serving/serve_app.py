@@ -10,7 +10,8 @@ from ray import serve
 
 from gputide.benchmarks.serving.answering import Answerer, Question, Ranking
 from gputide.benchmarks.serving.batching import FOLDER_VARIABLE, Batching
-from gputide.benchmarks.serving.workload import PATH, Workload
+from gputide.benchmarks.serving.workload import Workload
+from gputide.loadtest.target import RECOMMEND
 
 api = FastAPI()
 
@@ -26,7 +27,7 @@ class Recommend:
         batched.set_max_batch_size(self._batching.size)
         batched.set_batch_wait_timeout_s(self._batching.wait_ms / 1000)
 
-    @api.post(PATH)
+    @api.post(RECOMMEND)
     async def recommend(self, request: Request) -> Response:
         # Pydantic models would be the usual way, and slower.
         rank: Any = self._rank

@@ -1,31 +1,38 @@
 """What is done to one server while it is awake."""
 
 import contextlib
+import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from random import Random
 
 import msgspec
 import uvloop
 
 from gputide.benchmarks.serving import client
 from gputide.benchmarks.serving.batching import Batching, tuned
-from gputide.benchmarks.serving.client import FULL
+from gputide.benchmarks.serving.peers import Peer
 from gputide.benchmarks.serving.processes import cpu_times_s
 from gputide.benchmarks.serving.result import CONNECTIONS, ServerRound, percentile
-from gputide.benchmarks.serving.servers import Peer, Server
+from gputide.benchmarks.serving.servers import Server
 from gputide.benchmarks.serving.workload import Workload, same_items
-from gputide.loadtest.gateway_client import Item
-from gputide.loadtest.shapes import arrivals, constant
+from gputide.loadtest.search import Search, SearchPlan, highest_rate, samples_needed
 from gputide.serving.settings import SloSettings
 
 _WARM_UP_S = 0.5
+# The search for the highest rate may take as long as this many rounds.
+_SEARCH_ROUNDS = 5
+# Below this, gathering enough requests to judge one rate would take minutes.
+_LEAST_SEARCHED_RPS = 20
+
+
+class _Item(msgspec.Struct):
+    item_id: str
 
 
 class _Reply(msgspec.Struct):
-    items: list[Item]
+    items: list[_Item]
 
 
 @dataclass(frozen=True)
@@ -45,17 +52,16 @@ class Trials:
     def warm_up(self) -> None:
         """After a pause, the timers that ran out fire here and not in a round."""
         for _ in self.server.attempts("give a full answer"):
-            with contextlib.suppress(ConnectionError):
-                if uvloop.run(client.ask(self.server.target, [0])):
-                    self._closed_loop(CONNECTIONS, _WARM_UP_S)
-                    return
+            if self._full_answers([0]):
+                self._closed_loop(CONNECTIONS, _WARM_UP_S)
+                return
 
     def different_lists(self, workload: Workload) -> int:
         expected, bodies = workload.contents.expected, dict[int, bytes]()
         for _ in self.server.attempts("answer each shopper in full"):
             if not (unanswered := [n for n in range(len(expected)) if n not in bodies]):
                 break
-            bodies |= uvloop.run(client.ask(self.server.target, unanswered[:CONNECTIONS]))
+            bodies |= self._full_answers(unanswered[:CONNECTIONS])
         replies = {n: msgspec.json.decode(body, type=_Reply) for n, body in bodies.items()}
         return sum(
             not same_items([item.item_id for item in reply.items], expected[number])
@@ -89,20 +95,30 @@ class Trials:
             cpu_s["client" if pid == os.getpid() else role] += used_s
         return ServerRound(run, cpu_s)
 
-    def highest_rate(self, slo: SloSettings, closed_loop_rps: float) -> float:
-        low, high = 0.0, 1.3 * closed_loop_rps
-        for _ in range(5):
-            rate = (low + high) / 2
-            low, high = (rate, high) if self._holds(slo, rate) else (low, rate)
-        return low
+    def search(self, slo: SloSettings, closed_loop_rps: float) -> Search | None:
+        """None for replicas that each have a port, as the search takes one address."""
+        target, *others = self.server.targets
+        if others or closed_loop_rps < _LEAST_SEARCHED_RPS:
+            return None
+        start_rps, step_s = 0.6 * closed_loop_rps, 0.6 * self.seconds
+        plan = SearchPlan(
+            slo.threshold_ms,
+            start_rps,
+            max_rps=2 * closed_loop_rps,
+            # A slow server's steps are long, and it must get a few of them.
+            limit_s=max(
+                _SEARCH_ROUNDS * self.seconds, 1 + 3 * samples_needed(slo.target) / start_rps
+            ),
+            target=slo.target,
+            step_s=step_s,
+            rest_s=_WARM_UP_S,
+        )
+        return highest_rate(target, itertools.cycle(self.server.bodies), plan)
 
-    def _holds(self, slo: SloSettings, rate: float) -> bool:
-        seconds = self.seconds * 0.6
-        due_s = list(arrivals(constant(rate, seconds), Random(0)))
-        run = uvloop.run(client.open_loop(self.server.target, due_s, seconds))
-        outcomes = zip(run.kinds, run.latencies_ms, strict=True)
-        good = sum(kind == FULL and time_ms <= slo.threshold_ms for kind, time_ms in outcomes)
-        return good >= slo.target * max(1, len(run.kinds))
+    def _full_answers(self, shoppers: Iterable[int]) -> dict[int, bytes]:
+        bodies = {number: self.server.bodies[number] for number in shoppers}
+        return uvloop.run(client.full_answers(self.server.targets[0], bodies))
 
     def _closed_loop(self, connections: int, seconds: float) -> client.Run:
-        return uvloop.run(client.closed_loop(self.server.target, connections, seconds))
+        server = self.server
+        return uvloop.run(client.closed_loop(server.targets, server.bodies, connections, seconds))

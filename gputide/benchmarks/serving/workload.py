@@ -11,7 +11,6 @@ from gputide.models.events.event import Seen
 from gputide.state import StateFolder
 
 K = 10
-PATH = "/v1/recommend"
 # The last bits of a score depend on what else is in its batch.
 _TIE = 1e-3
 
