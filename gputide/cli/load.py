@@ -71,6 +71,10 @@ def loadtest(
     _check_choices(shape, trace, search, html)
     timezone = context.config.schedule.timezone
     recorded = read_trace(trace, timezone, date_order, decimal) if trace else None
+    if recorded and recorded.empty_steps:
+        context.say(
+            f"{trace} has no count for {recorded.empty_steps:,} of its steps; they are quiet"
+        )
     stages = _stages(shape, rate, duration, recorded)
     subject = load_site.find_subject(context, url)
     load = _search_plan(subject, rate, duration) if search else stages
