@@ -32,7 +32,7 @@ def serving(
     device: Annotated[
         Device, typer.Option(help="cuda times the model alone, with the CPU beside it.")
     ] = Device.CPU,
-    seconds: Annotated[float, typer.Option(min=0.2, max=600, help="A round's length.")] = 4,
+    seconds: Annotated[float, typer.Option(min=0.2, max=600, help="A round's length.")] = 3,
     rounds: Annotated[int, typer.Option(min=1, max=99, help="For each server.")] = 3,
     peer_replicas: Annotated[
         int, typer.Option(min=1, max=64, help="Copies of the model in each peer.")

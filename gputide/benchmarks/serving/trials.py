@@ -96,11 +96,11 @@ class Trials:
         return ServerRound(run, cpu_s)
 
     def search(self, slo: SloSettings, closed_loop_rps: float) -> Search | None:
-        """None for replicas that each have a port, as the search takes one address."""
+        """None if it barely answers, or has a port for each replica: the search takes one."""
         target, *others = self.server.targets
         if others or closed_loop_rps < _LEAST_SEARCHED_RPS:
             return None
-        start_rps, step_s = 0.6 * closed_loop_rps, 0.6 * self.seconds
+        start_rps, step_s = 0.6 * closed_loop_rps, self.seconds * 2 / 3
         plan = SearchPlan(
             slo.threshold_ms,
             start_rps,
