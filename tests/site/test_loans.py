@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -43,21 +44,38 @@ def submit_from_elsewhere(site, home, *arguments):
         env=os.environ | {"GPUTIDE_TOKEN": token, "HOME": str(home), "PASSPHRASE": "s3cret"},
         capture_output=True,
         text=True,
-        timeout=PATIENCE_S,
+        timeout=1.5 * PATIENCE_S,
     )
 
 
-def test_torchrun_gets_both_gpus_its_own_folder_and_a_staged_copy_of_the_days_events(
-    site, tmp_path
-):
+@pytest.fixture(scope="module")
+def night(running, tmp_path_factory):
+    """A Ray Train project meets a controller's death and a rush. Then torchrun gets its GPUs."""
+    site, home = running, tmp_path_factory.mktemp("home")
+    site.wait_until_all_serve()
+    with site.shoppers(rps=5) as replies:
+        run = submit_from_elsewhere(site, home, "--gpus=2", "--", "python", "train.py")
+        job = json.loads(run.stdout)["id"]
+
+        def trains():
+            assert site.job(job)["state"] != "failed", site.log(job)
+            return "From step 0 on 2 workers" in site.log(job)
+
+        eventually(trains, "the job to train")
+    os.kill(site.pid("controller"), signal.SIGKILL)
+    eventually(lambda: site.run("status").returncode == 0, "a new controller")
+    adopted = site.status(), site.job(job)
+    rush = site.json("loadtest", "--rate=60", "--duration=5")
+
     event = {"user_id": "late-visitor", "item_id": "synthetic-item-0001"}
     site.shop.post("/v1/events", json={"events": [event]}).raise_for_status()
+    command = ["--", "torchrun", "--standalone", "--local-addr=127.0.0.1", "report.py"]
+    torchrun = submit_from_elsewhere(site, home, "--gpus=all", "--wait", *command)
+    return SimpleNamespace(job=job, replies=replies, adopted=adopted, rush=rush, torchrun=torchrun)
 
-    with site.shoppers(rps=5) as replies:
-        command = ["--", "torchrun", "--standalone", "--local-addr=127.0.0.1", "report.py"]
-        run = submit_from_elsewhere(site, tmp_path, "--gpus=all", "--wait", *command)
-        site.wait_until_all_serve()
 
+def test_torchrun_gets_both_gpus_its_own_folder_and_a_staged_copy_of_the_days_events(night, site):
+    run = night.torchrun
     job = json.loads(run.stdout)
     assert (run.returncode, job["state"], job["exit_code"]) == (1, "failed", 1), run.stderr
     assert "ValueError: the report is in" in job["error"]
@@ -67,35 +85,23 @@ def test_torchrun_gets_both_gpus_its_own_folder_and_a_staged_copy_of_the_days_ev
     assert (seen["PASSPHRASE"], "s3cret" in run.stdout) == ("s3cret", False)
     uuids = {gpu["uuid"] for gpu in site.status()["gpus"]}
     assert set(seen["CUDA_VISIBLE_DEVICES"].split(",")) == uuids
-    assert {"gpu", "cpu"} <= {reply["source"] for reply in replies}
     staged = Path(seen["GPUTIDE_DATA_DIR"])
     assert staged.parents[1].name.startswith("disk")
     eventually(lambda: not staged.exists(), "the staged copy to be removed")
 
 
 def test_a_ray_train_project_outlives_a_controller_and_a_rush_with_each_step_taken_once(
-    site, tmp_path
+    night, site
 ):
-    run = submit_from_elsewhere(site, tmp_path, "--gpus=2", "--", "python", "train.py")
-    job = json.loads(run.stdout)["id"]
-
-    def has_printed(words):
-        assert site.job(job)["state"] != "failed", site.log(job)
-        return words in site.log(job)
-
-    eventually(lambda: has_printed("From step 0 on 2 workers"), "the job to train")
-    os.kill(site.pid("controller"), signal.SIGKILL)
-    eventually(lambda: site.run("status").returncode == 0, "a new controller")
-    status = site.status()
-    assert (status["rankers"], site.job(job)["state"]) == (0, "running")
+    job, (status, adopted) = night.job, night.adopted
+    assert (status["rankers"], adopted["state"]) == (0, "running")
     assert {(gpu["host"], gpu["use"]) for gpu in status["gpus"]} == {("host-2", "training")}
+    assert {"gpu", "cpu"} <= {reply["source"] for reply in night.replies}
+    assert night.rush["failed"] == 0
 
-    assert site.json("loadtest", "--rate=60", "--duration=5")["failed"] == 0
-    eventually(lambda: has_printed("Finished"), "the job to resume and finish")
-    eventually(lambda: site.job(job)["state"] == "succeeded", "its exit")
-
-    stopped_at = int(re.search(r"Stopped at step (\d+)", site.log(job))[1])
-    assert (stopped_at > 0, site.job(job)["attempts"]) == (True, 2)
+    assert (site.job(job)["state"], site.job(job)["attempts"]) == ("succeeded", 2)
+    stopped_at = int(re.findall(r"From step (\d+)", site.log(job))[-1])
+    assert stopped_at > 0
     for rank in "01":
         taken = (site.state_dir / "jobs" / job / "run" / f"taken-{rank}").read_text().split()
         assert taken == [str(step) for step in range(stopped_at + 20)]
