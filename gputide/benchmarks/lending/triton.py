@@ -55,7 +55,7 @@ async def _story(rig: Rig) -> Figures:
             await rig.shoppers.play(constant(_RPS, _STEADY_S))
 
     await steady("serving")
-    seen = sorted(server.environ()["CUDA_VISIBLE_DEVICES"] for server in _running(_SERVER))
+    seen = sorted(map(_gpu_of, _running(_SERVER)))
     async with phase("lend"):
         await rig.until_running(await rig.submit_endless_job(obeys=True), _RPS)
     left = _running(_SERVER, _STUB)
@@ -101,7 +101,8 @@ async def _swap(rig: Rig) -> None:
 
 async def _kill_and_wait(rig: Rig, victim: str) -> None:
     """Until all of that ranker's Triton is gone, and it serves on a new one."""
-    server = _running(_SERVER)[0]
+    # The one beside the gateway, which takes most of a light load.
+    server = next(s for s in _running(_SERVER) if _gpu_of(s) == rig.plan.pool.gpus[0].uuid)
     stubs = sorted(set(server.children()) & set(_running(_STUB)), key=psutil.Process.create_time)
     replica = server.parent()
     assert replica is not None
@@ -129,6 +130,10 @@ async def _go_on(rig: Rig, began_s: float, what: str) -> None:
     if time.monotonic() - began_s > _PATIENCE_S:
         raise GputideError(f"waited {_PATIENCE_S} s for {what}")
     await rig.shoppers.play(constant(_RPS, 0.5))
+
+
+def _gpu_of(server: psutil.Process) -> str:
+    return server.environ()["CUDA_VISIBLE_DEVICES"]
 
 
 def _running(*names: str) -> list[psutil.Process]:
