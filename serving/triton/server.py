@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import itertools
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 # Not the HTTP client: it imports gevent, and cannot use a Unix socket.
 from tritonclient.grpc import aio  # type: ignore[import-untyped]
@@ -22,16 +23,18 @@ from gputide.serving.triton.scorer import TritonScorer
 
 # A lease starts at background priority, so on a busy machine it is slow, not broken.
 _START_TIMEOUT_S = 60
-_LOAD_TIMEOUT_S = 200
+_LOAD_TIMEOUT_S = 120
 _CALL_TIMEOUT_S = 30
 _POLL_S = 0.05
+_GAVE_UP_ON_STUB = "is not healthy"
 
 
 class TritonServer:
-    def __init__(self, process: TritonProcess, registry: Registry) -> None:
+    def __init__(self, process: TritonProcess, client: Any, registry: Registry) -> None:
         self._process = process
         self._registry = registry
-        self._client = aio.InferenceServerClient(f"unix:{process.socket}")
+        self._client = client
+        self._tickets = itertools.count()
 
     @classmethod
     async def start(cls, triton: Installation, registry: Registry, folder: Path, log: Path) -> Self:
@@ -42,7 +45,8 @@ class TritonServer:
             async with asyncio.timeout(_START_TIMEOUT_S):
                 while process.exit_code is None:
                     if process.socket.exists():
-                        return cls(process, registry)
+                        client = aio.InferenceServerClient(f"unix:{process.socket}")
+                        return cls(process, client, registry)
                     await asyncio.sleep(_POLL_S)
         code = process.exit_code
         process.kill()
@@ -74,18 +78,30 @@ class TritonServer:
         await asyncio.to_thread(repository.remove, version, self._process.repository)
 
     async def score(self, batch: Sequence[Query]) -> list[Ranking]:
-        version = batch[0].version
+        """Triton gives up on a stub that stalls for a second, but goes on using it. If the stub
+        wakes, it works on freed memory, and its late reply may pass for the next batch's.
+        """
+        version, ticket = batch[0].version, next(self._tickets)
         inputs = [
             aio.InferInput(name, data.shape, tensors.INPUTS[name].datatype).set_data_from_numpy(
                 data
             )
-            for name, data in tensors.from_batch(batch).items()
+            for name, data in tensors.from_batch(batch, ticket).items()
         ]
-        with _failing_as(f"score with model {version}"):
-            reply = await self._client.infer(
-                repository.model_name(version), inputs, client_timeout=_CALL_TIMEOUT_S
-            )
-        return tensors.to_rankings({name: reply.as_numpy(name) for name in tensors.OUTPUTS})
+        try:
+            with _failing_as(f"score with model {version}"):
+                reply = await self._client.infer(
+                    repository.model_name(version), inputs, client_timeout=_CALL_TIMEOUT_S
+                )
+        except TritonError as error:
+            if _GAVE_UP_ON_STUB in str(error):
+                self._process.kill()
+            raise
+        outputs = {name: reply.as_numpy(name) for name in tensors.OUTPUTS}
+        if outputs["answers"].tolist() != [ticket]:
+            self._process.kill()
+            raise TritonError(f"Triton answered another batch of model {version}")
+        return tensors.to_rankings(outputs)
 
     async def ended(self) -> int:
         while (code := self._process.exit_code) is None:

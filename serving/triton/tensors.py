@@ -35,16 +35,22 @@ class Signature(NamedTuple):
 
 
 INPUTS = {
+    # Any number. It comes back as `answers`, to show which batch a reply belongs to.
+    "ticket": Signature("INT64", [1]),
     "queries": Signature("INT32", [-1, len(_Row._fields)]),
     "events": Signature("UINT8", [-1]),
     # Left out when empty: Triton cannot hand an empty tensor over.
     "excluded": Signature("INT32", [-1], optional=True),
     "masks": Signature("UINT8", [-1, -1], optional=True),
 }
-OUTPUTS = {"items": Signature("INT32", [-1, -1]), "scores": Signature("FP32", [-1, -1])}
+OUTPUTS = {
+    "answers": Signature("INT64", [1]),
+    "items": Signature("INT32", [-1, -1]),
+    "scores": Signature("FP32", [-1, -1]),
+}
 
 
-def from_batch(batch: Sequence[Query]) -> Tensors:
+def from_batch(batch: Sequence[Query], ticket: int) -> Tensors:
     masks = list(dict.fromkeys(query.allowed for query in batch if query.allowed))
     rows = [
         _Row(
@@ -58,6 +64,7 @@ def from_batch(batch: Sequence[Query]) -> Tensors:
     ]
     excluded = itertools.chain.from_iterable(query.excluded for query in batch)
     tensors: Tensors = {
+        "ticket": np.array([ticket], np.int64),
         "queries": np.array(rows, np.int32),
         "events": np.frombuffer(b"".join(query.history.packed for query in batch), np.uint8),
         "excluded": np.fromiter(excluded, np.int32),
@@ -78,7 +85,8 @@ def rank(model: Model, tensors: Tensors) -> Tensors:
         [list(itertools.islice(excluded, row.exclusions)) for row in rows],
         [None if row.mask == _NONE else masks[row.mask] for row in rows],
     )
-    return _padded([ranking[: row.k] for ranking, row in zip(rankings, rows, strict=True)])
+    lists = _padded([ranking[: row.k] for ranking, row in zip(rankings, rows, strict=True)])
+    return {"answers": tensors["ticket"].copy(), **lists}
 
 
 def to_rankings(tensors: Tensors) -> list[Ranking]:

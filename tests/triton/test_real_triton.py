@@ -53,7 +53,11 @@ class Ranker:
         self._runner = runner
 
     def run(self, work):
-        return self._runner.run(asyncio.wait_for(work, PATIENCE_S))
+        try:
+            return self._runner.run(asyncio.wait_for(work, PATIENCE_S))
+        except Exception:
+            print(self.folder.with_name("log").read_text())
+            raise
 
     def until(self, done):
         async def poll():
