@@ -35,11 +35,12 @@ def run_starts(values: Ints) -> Ints:
     return is_new.nonzero()[0]
 
 
-def sum_runs(table: Tensor, picks: Ints, starts: Ints, weights: Floats | None = None) -> Tensor:
+def sum_runs(table: Tensor, picks: Ints, starts: Ints, weights: Floats | None = None) -> Floats:
     """Picks rows of the table, and adds up each run of them, in one pass."""
-    return torch.embedding_bag(
+    sums: Floats = torch.embedding_bag(
         table,
         torch.from_numpy(picks),
         torch.from_numpy(starts),
         per_sample_weights=None if weights is None else torch.from_numpy(weights),
-    )[0]
+    )[0].numpy()
+    return sums

@@ -42,7 +42,7 @@ class FoldedMixer:
         self.base: Floats = (mixer.count_weights.detach().numpy()[:, None] * log_counts).sum(axis=0)
 
         sizes = [OWN_FEATURES, TIE_FEATURES, ITEM_COUNTS, 1]
-        own, ties, counts, logit = mixer.pair_layer.weight.split(sizes, dim=1)
+        own, ties, counts, logit = mixer.pair_layer.weight.split_with_sizes(sizes, dim=1)
         bias = mixer.pair_layer.bias - 1.5 * counts.sum(dim=1)
         columns = [ties, counts / 2, logit / (4 * self.logit_weight), mixer.shopper_layer.weight]
         hidden = torch.cat([*columns, bias[:, None], own], dim=1)

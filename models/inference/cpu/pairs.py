@@ -52,7 +52,7 @@ class PairFinder:
         cells, sequence = _sorted_with_places(events.rows * self._items + events.items)
         starts = run_starts(cells)
         own_cells = cells[starts]
-        own_sums = sum_runs(torch.from_numpy(features.T.copy()), sequence, starts).numpy()
+        own_sums = sum_runs(torch.from_numpy(features.T.copy()), sequence, starts)
 
         cells, ties = self._sum_ties(events, order_sizes, own_cells)
         row_cells = np.arange(len(events.lengths) + 1) * self._items
@@ -61,9 +61,10 @@ class PairFinder:
         shoppers[0], shoppers[1] = events.lengths, events.order_counts
         shoppers[2], shoppers[3] = own_bounds[1:] - own_bounds[:-1], order_sizes[events.starts]
         shoppers[4] = np.add.reduceat(features[_ACTIVITY], events.starts)
+        shoppers[:] = np.log(shoppers) / 2 - 1.5
         items = cells - row_cells[:-1].repeat(bounds[1:] - bounds[:-1])
         own = cells.searchsorted(own_cells)
-        return Pairs(cells, items, bounds, ties, own, own_sums, np.log(shoppers) / 2 - 1.5)
+        return Pairs(cells, items, bounds, ties, own, own_sums, shoppers)
 
     def _sum_ties(
         self, events: Events, order_sizes: Floats, own_cells: Ints
@@ -90,7 +91,7 @@ class PairFinder:
         shifts[:-1] += items * self._reach
         places += shifts.take(source_of)
         sums = [sum_runs(self._ties, places, starts, each.take(source_of)) for each in weights]
-        return cells.take(starts), [each.numpy() for each in sums]
+        return cells.take(starts), sums
 
 
 def _own_features(events: Events, order_sizes: Floats) -> Floats:

@@ -1,12 +1,16 @@
-"""The transformer's newest state for each history, with no work spent on padding."""
+"""The transformer's newest state for each history, with no work spent on padding.
+
+Only layer norms read the running states, and they ignore the mean. So whatever writes to the
+states has its mean taken out at load time. A norm is then one division, and its gain and bias move
+into the layer after it.
+"""
 
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
 from gputide.models.inference.cpu.events import Events, run_starts, sum_runs
 from gputide.models.inference.lists import Floats, Ints
@@ -18,119 +22,145 @@ class _Grid(NamedTuple):
     """Orders lie end to end, oldest first. Only attention needs them in rows of one length.
 
     `spread` is the order for each cell, and `cells` the cell of each order. Rows are padded at
-    their end, which no real order looks at. Both are None if no row needs padding.
+    their end, which no real order looks at. Both are plain slices if no row needs padding.
     """
 
     rows: int
     length: int
-    spread: Tensor | None
-    cells: Tensor | None
-    newest: Tensor
-    newest_places: Tensor
+    spread: Ints | slice
+    cells: Ints | slice
+    newest: Ints
+    newest_places: Ints
 
     @classmethod
-    def of(cls, lengths: Ints) -> "_Grid":
-        rows, length, ends = len(lengths), int(lengths.max()), lengths.cumsum()
-        spread = cells = None
-        if rows * length != ends[-1]:
-            places = np.arange(length)
-            orders = np.minimum((ends - lengths)[:, None] + places, ends[:, None] - 1)
-            spread = torch.from_numpy(orders.ravel())
-            cells = torch.from_numpy(np.flatnonzero(places < lengths[:, None]))
-        return cls(rows, length, spread, cells, *map(torch.from_numpy, (ends - 1, lengths - 1)))
+    def of(cls, lengths: Ints) -> Self:
+        rows, length, newest = len(lengths), max(lengths.tolist()), lengths.cumsum() - 1
+        if rows * length == newest[-1] + 1:
+            return cls(rows, length, slice(None), slice(None), newest, lengths - 1)
+        ahead = np.arange(1, length + 1) - lengths[:, None]
+        spread = newest[:, None] + np.minimum(ahead, 0)
+        return cls(rows, length, spread.ravel(), np.flatnonzero(ahead <= 0), newest, lengths - 1)
+
+
+class _Layer:
+    """Perhaps a layer norm, and then an affine map."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, norm: nn.Module | None = None) -> None:
+        """`weight` is (inputs, outputs)."""
+        self._least_square: np.float32 | None = None
+        if isinstance(norm, nn.LayerNorm):
+            self._least_square = np.float32(norm.eps * len(weight))
+            bias = bias + norm.bias @ weight
+            weight = (norm.weight * math.sqrt(len(weight)))[:, None] * weight
+        self._weight: Floats = weight.detach().contiguous().numpy()
+        self._bias: Floats = bias.detach().numpy()
+
+    def __call__(self, states: Floats) -> Floats:
+        if self._least_square is not None:
+            states = states / np.sqrt(_squares(states) + self._least_square)
+        result: Floats = states.dot(self._weight)
+        result += self._bias
+        return result
 
 
 class States:
     def __init__(self, network: NextOrderNetwork) -> None:
-        transformer = network.transformer
-        self._context, self._sharpness = network.shape.context, network.shape.sharpness
+        transformer, shape = network.transformer, network.shape
+        self._context, self._sharpness = shape.context, shape.sharpness
         self._items = network.item_embeddings.detach()
-        self._kinds = network.kind_embeddings.detach()
-        self._input_norm = _Norm(transformer.input_norm)
-        self._output_norm = _Norm(transformer.output_norm)
+        self._kinds: Floats = _centred(network.kind_embeddings).detach().numpy()
+        same, zeros = torch.eye(shape.width), torch.zeros(shape.width)
+        self._centring: Floats = _centred(same).numpy()
+        self._input = _Layer(_centred(same), zeros, transformer.input_norm)
+        self._output = _Layer(same, zeros, transformer.output_norm)
         *self._inner, self._last = (_Block(cast(Block, block)) for block in transformer.blocks)
 
-    @torch.inference_mode()
     def __call__(self, events: Events) -> Floats:
         # Read backwards, orders are oldest first, and the histories last to first.
         recent = (events.orders_ago < self._context).nonzero()[0][::-1]
-        starts = run_starts(events.orders[recent])
-        orders = sum_runs(self._items, events.items[recent], starts)
-        orders += sum_runs(self._kinds, events.kinds[recent], starts)
+        orders, kinds = events.orders[recent], len(self._kinds)
+        starts = run_starts(orders)
+        states = sum_runs(self._items, events.items[recent], starts).dot(self._centring)
+        lines = np.bincount(
+            orders * kinds + events.kinds[recent], minlength=(orders[0] + 1) * kinds
+        )
+        states += lines.reshape(-1, kinds)[orders[starts]].astype(np.float32).dot(self._kinds)
+        states = self._input(states)
         grid = _Grid.of(np.minimum(events.order_counts[::-1], self._context))
-        states = self._input_norm(orders)
         for block in self._inner:
             states = block.for_all(states, grid)
-        newest = self._output_norm(self._last.for_newest(states, grid)).numpy()[::-1]
-        lengths = np.sqrt(np.einsum("ij,ij->i", newest, newest))
-        scaled: Floats = newest * (self._sharpness / np.maximum(lengths, 1e-12))[:, None]
+        newest = self._output(self._last.for_newest(states, grid))[::-1]
+        scaled: Floats = newest * (self._sharpness / np.sqrt(_squares(newest) + 1e-24))
         return scaled
 
 
-class _Norm:
-    def __init__(self, norm: nn.LayerNorm) -> None:
-        self._arguments = norm.normalized_shape, norm.weight.detach(), norm.bias.detach(), norm.eps
-
-    def __call__(self, states: Tensor) -> Tensor:
-        return torch.layer_norm(states, *self._arguments)
-
-
 class _Block:
-    """Holds plain tensors, since calling a module costs as much as a lone query's arithmetic."""
-
-    @torch.no_grad()
     def __init__(self, block: Block) -> None:
         norm, widen, _, narrow = block.feed_forward
-        self._heads = block.heads
-        self._attention_norm = _Norm(block.attention_norm)
-        self._feed_norm = _Norm(cast(nn.LayerNorm, norm))
-        self._query, self._merge = _affine(block.query), _affine(block.merge)
-        self._widen, self._narrow = (_affine(cast(nn.Linear, each)) for each in (widen, narrow))
-        self._key_value = block.key_value.weight.T.contiguous()
-        self._query_key_value = (
-            nn.functional.pad(block.query.bias, (0, block.key_value.out_features)),
-            torch.cat([self._query[1], self._key_value], dim=1),
+        self._heads, width = block.heads, block.query.out_features
+        scale, before = (width // block.heads) ** -0.5, block.attention_norm
+        query, query_bias = block.query.weight.T * scale, block.query.bias * scale
+        self._query = _Layer(query, query_bias, before)
+        self._key_value = _Layer(block.key_value.weight.T, torch.zeros(2 * width), before)
+        weights = torch.cat([query, block.key_value.weight.T], dim=1)
+        self._query_key_value = _Layer(
+            weights, nn.functional.pad(query_bias, (0, 2 * width)), before
         )
-        places = torch.arange(block.distance_bias.shape[1])
-        distances = places[:, None] - places
-        bias = block.distance_bias[:, distances].masked_fill(distances < 0, -math.inf)
-        # By length: (1, heads, place, seen place), and the same with the place first.
-        self._bias = [bias[None, :, :n, :n].contiguous() for n in range(len(places) + 1)]
-        self._bias_by_place = [each.transpose(0, 2) for each in self._bias]
+        widen = cast(nn.Linear, widen)
+        self._widen = _Layer(widen.weight.T, widen.bias, norm)
+        self._merge, self._narrow = (
+            _Layer(_centred(layer.weight.T), _centred(layer.bias))
+            for layer in (block.merge, cast(nn.Linear, narrow))
+        )
+        places = np.arange(block.distance_bias.shape[1])
+        distances = places - places[:, None]
+        bias = block.distance_bias.detach().numpy()[:, distances]
+        # (seen place, heads, place).
+        self._bias: Floats = np.where(distances < 0, -math.inf, bias).swapaxes(0, 1).copy()
 
-    def for_all(self, states: Tensor, grid: _Grid) -> Tensor:
-        projected = _apply(self._query_key_value, self._attention_norm(states))
-        query, key, value = self._in_rows(projected, grid, 3)
-        attended = scaled_dot_product_attention(query, key, value, self._bias[grid.length])
-        attended = attended.transpose(1, 2).reshape(grid.rows * grid.length, -1)
-        if grid.cells is not None:
-            attended = attended.index_select(0, grid.cells)
-        return self._finish(states, attended)
+    def for_all(self, states: Floats, grid: _Grid) -> Floats:
+        query, key, value = self._in_rows(self._query_key_value(states), grid, 3)
+        bias = self._bias[: grid.length, None, :, : grid.length]
+        return self._finish(states, _attend(query, key, value, bias)[grid.cells])
 
-    def for_newest(self, states: Tensor, grid: _Grid) -> Tensor:
-        normed = self._attention_norm(states)
-        key, value = self._in_rows(torch.mm(normed, self._key_value), grid, 2)
-        query = _apply(self._query, normed.index_select(0, grid.newest))
-        bias = self._bias_by_place[grid.length].index_select(0, grid.newest_places)
-        query = query.view(grid.rows, self._heads, 1, -1)
-        attended = scaled_dot_product_attention(query, key, value, bias).reshape(grid.rows, -1)
-        return self._finish(states.index_select(0, grid.newest), attended)
+    def for_newest(self, states: Floats, grid: _Grid) -> Floats:
+        key, value = self._in_rows(self._key_value(states), grid, 2)
+        newest = states.take(grid.newest, axis=0)
+        query = self._query(newest).reshape(grid.rows, self._heads, 1, -1)
+        bias = self._bias[: grid.length].take(grid.newest_places, axis=2).swapaxes(1, 2)[..., None]
+        return self._finish(newest, _attend(query, key, value, bias))
 
-    def _in_rows(self, projected: Tensor, grid: _Grid, parts: int) -> tuple[Tensor, ...]:
-        if grid.spread is not None:
-            projected = projected.index_select(0, grid.spread)
-        split = projected.view(grid.rows, grid.length, parts, self._heads, -1)
-        return split.permute(2, 0, 3, 1, 4).unbind()
+    def _in_rows(self, projected: Floats, grid: _Grid, parts: int) -> Floats:
+        """(parts, rows, heads, length, width of a head)."""
+        split = projected[grid.spread].reshape(grid.rows, grid.length, parts, self._heads, -1)
+        return split.transpose(2, 0, 3, 1, 4)
 
-    def _finish(self, states: Tensor, attended: Tensor) -> Tensor:
-        states = _apply(self._merge, attended).add_(states)
-        hidden = _apply(self._widen, self._feed_norm(states)).relu_()
-        return _apply(self._narrow, hidden).add_(states)
-
-
-def _affine(layer: nn.Linear) -> tuple[Tensor, Tensor]:
-    return layer.bias.detach(), layer.weight.detach().T.contiguous()
+    def _finish(self, states: Floats, attended: Floats) -> Floats:
+        merged = self._merge(attended)
+        merged += states
+        hidden = self._widen(merged)
+        merged += self._narrow(np.maximum(hidden, np.zeros_like(hidden[0]), out=hidden))
+        return merged
 
 
-def _apply(affine: tuple[Tensor, Tensor], states: Tensor) -> Tensor:
-    return torch.addmm(affine[0], states, affine[1])
+def _attend(query: Floats, key: Floats, value: Floats, bias: Floats) -> Floats:
+    """The seen places are the first axis of the weights, so that the softmax runs in long loops."""
+    rows, heads, outputs, width = query.shape
+    weights = np.empty((key.shape[2], rows, heads, outputs), np.float32)
+    np.matmul(key, query.swapaxes(2, 3), out=weights.transpose(1, 2, 0, 3))
+    weights += bias
+    weights -= np.maximum.reduce(weights)
+    np.exp(weights, out=weights)
+    weights /= np.add.reduce(weights)
+    attended = np.empty((rows, outputs, heads, width), np.float32)
+    np.matmul(weights.transpose(1, 2, 3, 0), value, out=attended.swapaxes(1, 2))
+    return attended.reshape(rows * outputs, -1)
+
+
+def _squares(rows: Floats) -> Floats:
+    squares: Floats = rows[:, None] @ rows[:, :, None]
+    return squares[:, 0]
+
+
+def _centred(weights: Tensor) -> Tensor:
+    return weights - weights.mean(dim=-1, keepdim=True)
