@@ -27,7 +27,7 @@ from gputide.models.registry import Registry
 from gputide.models.trained_model import TrainedModel
 
 # Fetching an item for a shortlist costs several times as much as scoring it in place.
-_LEAST_GAIN = 8
+_LEAST_GAIN = 16
 
 
 def best_device() -> str:

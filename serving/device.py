@@ -102,6 +102,9 @@ class DeviceScorer:
             log.warning("%s, and can have no shortlist; see policy.min_serving_gpus", slow)
             return exact
         quicker = self._measured(shortlisted)
+        if quicker.speed.small_burst_s >= exact.speed.small_burst_s:
+            log.warning("%s, and a shortlist is no quicker; see policy.min_serving_gpus", slow)
+            return exact
         took_ms = quicker.speed.batch_s(1) * 1000
         log.info(
             "%s; its shortlist takes %.1f ms, with recall@10 %.3f",

@@ -43,8 +43,12 @@ class Speed(NamedTuple):
         rps = size / self.batch_s(size)
         return min(rps, self.paced_rps or rps)
 
+    @property
+    def small_burst_s(self) -> float:
+        return self.batch_s(_SMALL_BURST)
+
     def can_hold(self, threshold_s: float) -> bool:
-        return self.batch_s(_SMALL_BURST) <= _BATCH_SHARE * threshold_s
+        return self.small_burst_s <= _BATCH_SHARE * threshold_s
 
     def corrected(self, size: int, took_s: float) -> "Speed":
         """One step of normalised least mean squares. A lone stall moves it only a little."""

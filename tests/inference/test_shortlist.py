@@ -55,7 +55,7 @@ def test_the_nearest_items_raise_the_recall(model, asks):
 
 def test_only_a_large_built_in_model_has_a_shortlist_and_knows_its_recall(model, tmp_path):
     exact = Recommender(model, "v1")
-    assert 0.2 < exact.shortlisted(Sizes(10, 8)).recall < 1
+    assert 0.2 < exact.shortlisted(Sizes(5, 4)).recall < 1
     assert exact.recall is None
     assert exact.shortlisted() is None
     assert Recommender(own_model(tmp_path, items=50), "v2").shortlisted(Sizes(1, 1)) is None

@@ -29,20 +29,21 @@ class FakeModel:
 
 
 @pytest.mark.parametrize(
-    ("threshold_s", "has_shortlist", "each_s", "recall", "logged"),
+    ("threshold_s", "shortlist_s", "each_s", "recall", "logged"),
     [
-        (0.1, True, 0.001, 0.9, "recall@10 0.900"),
-        (0.1, False, 0.01, None, "can have no shortlist"),
-        (0.5, True, 0.01, None, ""),
-        (None, True, 0.01, None, ""),
+        (0.1, 0.001, 0.001, 0.9, "recall@10 0.900"),
+        (0.1, None, 0.01, None, "can have no shortlist"),
+        (0.1, 0.02, 0.01, None, "no quicker"),
+        (0.5, 0.001, 0.01, None, ""),
+        (None, 0.001, 0.01, None, ""),
     ],
 )
 def test_only_a_cpu_that_is_too_slow_for_the_slo_scores_a_shortlist(
-    threshold_s, has_shortlist, each_s, recall, logged, caplog
+    threshold_s, shortlist_s, each_s, recall, logged, caplog
 ):
     caplog.set_level(logging.INFO)
     now = [0.0]
-    model = FakeModel(now, 0.01, FakeModel(now, 0.001, recall=0.9) if has_shortlist else None)
+    model = FakeModel(now, 0.01, shortlist_s and FakeModel(now, shortlist_s, recall=0.9))
     scorer = DeviceScorer(lambda _: model, None, threshold_s=threshold_s, clock=lambda: now[0])
     with asyncio.Runner() as runner:
         assert runner.run(scorer.load("v1")).batch_s(1) == pytest.approx(each_s, rel=0.01)

@@ -20,7 +20,7 @@ class Sizes(NamedTuple):
     """`popular` covers the API's furthest page. So pages share a shortlist, and fit together."""
 
     popular: int = 2048
-    nearest: int = 6144
+    nearest: int = 2048
 
 
 class _Order(NamedTuple):
@@ -60,9 +60,7 @@ class ShortlistLister:
         lists = []
         for row, ask in enumerate(asks):
             likely = self._likely(ask, counts[id(ask.allowed)], k, order, promises[row])
-            items = np.sort(np.concatenate([linked[row], *likely]).astype(np.int32)).astype(
-                np.int64
-            )
+            items = np.sort(np.concatenate([linked[row], *likely]))
             items = items[run_starts(items)]
             scores = self._logits(items, queries[row])
             scores[items.searchsorted(linked[row])] += boosts[row]

@@ -40,6 +40,8 @@ class Cuda:
         taken = [other._stream for other in _LIVE]
         streams = (torch.cuda.Stream(self.device) for _ in range(len(taken) + 1))  # type: ignore[no-untyped-call]
         self._stream: torch.cuda.Stream = next(s for s in streams if s not in taken)
+        # Training may still be writing the weights.
+        self._stream.wait_stream(torch.cuda.current_stream(self.device))
         self._pool = torch.cuda.graph_pool_handle()
         _LIVE.add(self)
 

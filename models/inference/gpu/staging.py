@@ -33,7 +33,9 @@ class Batch(NamedTuple):
     def within(cls, buffer: Tensor, bucket: Bucket, items: int) -> "Batch":
         """Views of the start of a buffer of bytes."""
         rows, events = bucket.rows, bucket.events
-        by_event, by_row, allowed = buffer[: size_of(bucket, items)].split(_sections(bucket, items))
+        by_event, by_row, allowed = buffer[: size_of(bucket, items)].split_with_sizes(
+            _sections(bucket, items)
+        )
         *whole, days_ago = by_event.view(torch.int32).view(len(_FIELDS), rows, events).unbind()
         item, kind, orders_ago = whole
         lengths, is_cart = by_row.view(torch.int32).view(2, rows).unbind()
