@@ -21,6 +21,7 @@ HOSTS = ["host-1", "host-2"]
 CHASSIS_URL = f"https://{CONTROL}:8200"
 # The SLO is out of reach, so that a busy machine changes no decision.
 SETTINGS = ["policy.shadow=false", "policy.calm_s=3", "policy.trial_s=1", "slo.threshold_ms=5000"]
+SETTINGS += ["policy.job_stop_s=1"]
 
 
 class Installation(SiteClient):

@@ -98,6 +98,7 @@ def test_a_ray_train_project_outlives_a_controller_and_a_rush_with_each_step_tak
     assert {(gpu["host"], gpu["use"]) for gpu in status["gpus"]} == {("host-2", "training")}
     assert {"gpu", "cpu"} <= {reply["source"] for reply in night.replies}
     assert night.rush["failed"] == 0
+    assert site.status()["measured"]["gateway_rps"] > 0
 
     assert (site.job(job)["state"], site.job(job)["attempts"]) == ("succeeded", 2)
     stopped_at = int(re.findall(r"From step (\d+)", site.log(job))[-1])
@@ -112,24 +113,26 @@ def test_a_ray_train_project_outlives_a_controller_and_a_rush_with_each_step_tak
     assert site.admin.get(f"/jobs/{job}/diagnosis").json()["gpus"] == 2
 
 
-def test_an_operator_recalls_a_job_that_ignores_it_and_then_moves_a_gpu(site, tmp_path):
-    job = site.json("jobs", "submit", f"--working-dir={tmp_path}", then=["--", "sleep", "1000"])[
-        "id"
-    ]
-    with site.shoppers(rps=5):
+def test_shoppers_are_served_while_ray_dies_in_a_loan_and_the_controller_in_a_move(site, tmp_path):
+    before = {role: site.pid(role) for role in ("controller", "simulator", "ray_head", "gateway")}
+    with site.shoppers(rps=5) as replies:
+        flags = ["--gpus=2", f"--working-dir={tmp_path}"]
+        job = site.json("jobs", "submit", *flags, then=["--", "sleep", "1000"])["id"]
         eventually(lambda: site.job(job)["state"] == "running", "the job to start")
-        assert site.json("recall", "--wait", "--reason=a drill")["reason"] == "a drill"
-        status = site.status()
-        assert (status["rankers"], status["decision"]["code"]) == (2, "freeze")
-        assert "was killed" in str(site.json("history"))
-        assert status["measured"]["gateway_rps"] > 0
+        os.kill(before["ray_head"], signal.SIGKILL)
+        eventually(lambda: site.status()["gpus"][0]["step"] in ("detach", "attach"), "the recall")
+        os.kill(before["controller"], signal.SIGKILL)
+        os.kill(before["simulator"], signal.SIGKILL)
+        eventually(lambda: site.run("status").returncode == 0, "a new controller")
+        assert site.job(job)["state"] == "queued"
+        site.json("jobs", "cancel", job)
+        site.wait_until_all_serve()
+        eventually(lambda: not site.status()["problems"], "Serve's gateway")
+        eventually(lambda: replies[-1]["source"] == "gpu", "an answer from a ranker")
 
-        site.json("gpus", "cordon", "gpu-1")
-        site.json("gpus", "move", "gpu-1", "host-2", "--wait")
-        moved = site.json("gpus", "list")["gpus"][0]
-        assert (moved["host"], moved["use"], moved["cordoned"]) == ("host-2", "serving", True)
-    site.json("jobs", "cancel", job)
-    assert [each["kind"] for each in site.json("unfreeze")["ended"]] == ["recall"]
+    assert [gpu["host"] for gpu in site.status()["gpus"]] == ["host-1", "host-2"]
+    assert not any(site.pid(role) == pid for role, pid in before.items())
+    assert "standing in" in (site.state_dir / "logs" / "gateway-host-1.log").read_text()
 
 
 def test_a_job_that_can_never_fit_is_refused_at_once(site):

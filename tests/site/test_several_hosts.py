@@ -31,7 +31,7 @@ def site(installed):
 def test_a_whole_lend_and_recall_under_load(site, tmp_path):
     with site.shoppers(rps=5) as replies:
         flags = ["--gpus=2", f"--working-dir={tmp_path}"]
-        script = 'echo "$GPUTIDE_NUM_GPUS"; until [ -e "$GPUTIDE_STOP_FILE" ]; do sleep 0.1; done'
+        script = 'echo "$GPUTIDE_NUM_GPUS"; sleep 1000'
         job = site.json("jobs", "submit", *flags, then=["--", "sh", "-c", script])["id"]
         eventually(lambda: site.log(job) == "2\n", "the job to run")
         assert site.owners() == ["host-2", "host-2"]
@@ -39,6 +39,7 @@ def test_a_whole_lend_and_recall_under_load(site, tmp_path):
 
     assert site.owners() == ["host-1", "host-2"]
     assert site.job(job)["state"] == "queued"
+    assert "was killed" in site.admin.get("/history").text
     assert {"gpu", "cpu"} <= {reply["source"] for reply in replies}
     site.json("jobs", "cancel", job)
 
