@@ -14,6 +14,7 @@ from gputide.models.network.counts import RELATIONS, ShopCounts
 from gputide.models.network.half_lives import ITEM_COUNTS
 from gputide.models.network.mixer import Mixer
 from gputide.models.network.next_order import NetworkShape, NextOrderNetwork
+from gputide.models.tensor_file import load_tensors
 
 _VOCABULARY = TypeAdapter(Vocabulary)
 
@@ -28,7 +29,8 @@ class TrainedModel:
 
     def is_finite(self) -> bool:
         tensors = [*self._modules().parameters(), *self.counts]
-        return all(tensor.isfinite().all() for tensor in tensors)
+        # A NaN or an infinity shows in the extremes, which take no memory to find.
+        return all(end.isfinite() for tensor in tensors for end in tensor.detach().aminmax())
 
     def to_files(self) -> dict[str, bytes]:
         return {
@@ -42,12 +44,12 @@ class TrainedModel:
     def from_files(cls, files: Mapping[str, bytes]) -> Self:
         model = cls(
             _VOCABULARY.validate_json(files["vocabulary.json"]),
-            ShopCounts(**safetensors.torch.load(files["counts.safetensors"])),
+            ShopCounts(**load_tensors(files["counts.safetensors"])),
             NextOrderNetwork(NetworkShape(**json.loads(files["network.json"]))),
             Mixer(),
             Mixer(),
         )
-        model._modules().load_state_dict(safetensors.torch.load(files["weights.safetensors"]))
+        model._modules().load_state_dict(load_tensors(files["weights.safetensors"]))
         items, counts = len(model.vocabulary.item_ids), model.counts
         if not (
             items == model.network.shape.items == len(counts.neighbours)
