@@ -1,6 +1,8 @@
 import asyncio
+import contextlib
 import json
 import signal
+import socket
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -69,6 +71,32 @@ def test_the_closed_loop_counts_only_a_rankers_full_answers():
     # Each connection's last answer comes after the end.
     assert run.answers["full"] - 5 <= run.full_answers <= run.answers["full"]
     assert len(run.latencies_ms) == run.answers.total()
+
+
+def test_ctrl_c_while_a_reply_is_read_stops_the_run():
+    class Interrupted(asyncio.Protocol):
+        def data_received(self, data):
+            signal.raise_signal(signal.SIGINT)
+
+    async def read_and_wait():
+        ours, theirs = socket.socketpair()
+        with theirs:
+            theirs.send(b"reply")
+            transport, _ = await asyncio.get_running_loop().create_connection(
+                Interrupted, sock=ours
+            )
+            with contextlib.closing(transport):
+                await asyncio.sleep(5)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGINT, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            client.run_on_uvloop(read_and_wait())
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_only_full_answers_are_compared():

@@ -6,10 +6,14 @@ Requests are encoded beforehand, and each reply's callback sends the next: there
 import asyncio
 import contextlib
 import itertools
+import signal
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import uvloop
 
 from gputide.loadtest.connections import Connections, Failure
 from gputide.loadtest.target import Reply, Target
@@ -17,6 +21,8 @@ from gputide.loadtest.target import Reply, Target
 # Readers give this as the source of an answer that counts, and mark any other as degraded.
 FULL = Reply("full")
 _TIMEOUT_S = 20
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -31,6 +37,30 @@ class Run:
     @property
     def requests_per_s(self) -> float:
         return self.full_answers / self.seconds
+
+
+def run_on_uvloop(work: Coroutine[Any, Any, Result]) -> Result:
+    """Signals reach their handlers once the loop has stopped: uvloop would swallow Ctrl-C."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
+    caught: list[int] = []
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        loop = runner.get_loop()
+        task = loop.create_task(work)
+
+        def defer(number: int, _: object) -> None:
+            caught.append(number)
+            loop.call_soon_threadsafe(task.cancel)
+
+        try:
+            for number in handlers:
+                signal.signal(number, defer)
+            return loop.run_until_complete(task)
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+            if caught:
+                signal.raise_signal(caught[0])
 
 
 async def closed_loop(

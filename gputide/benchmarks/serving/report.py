@@ -17,6 +17,7 @@ from gputide.serving.settings import SloSettings
 from gputide.wording import count
 
 _ROLES_SHOWN = 4
+_ROUNDS_SHOWN = 5
 
 
 @dataclass
@@ -67,11 +68,11 @@ class Report:
                 f"{self.ratios[name]:.2f}x" if name in self.ratios else "-",
                 *(f"{ms:.1f}" for ms in (figures.p50_ms, figures.p99_ms, figures.one_ms)),
                 _within_slo(figures),
-                " ".join(map(_whole, figures.each_round)),
+                " ".join(map(_whole, figures.each_round[-_ROUNDS_SHOWN:])),
             )
             for name, figures in self.servers.items()
         ]
-        return text.table([(*head, "Within SLO", "Each round"), *rows])
+        return text.table([(*head, "Within SLO", "Last rounds"), *rows])
 
     def _costs(self) -> str:
         rows = [
@@ -121,6 +122,8 @@ def _whole(value: float | None) -> str:
 def _within_slo(figures: Figures) -> str:
     if not isinstance(figures, ServerFigures) or figures.slo_requests_per_s is None:
         return "-"
+    if not figures.slo_requests_per_s:
+        return "none held"
     return _whole(figures.slo_requests_per_s) + "+" * (figures.slo_limited_by != "slo")
 
 

@@ -8,16 +8,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import msgspec
-import uvloop
 
-from gputide.benchmarks.serving import client
 from gputide.benchmarks.serving.batching import Batching, tuned
+from gputide.benchmarks.serving.client import Run, closed_loop, full_answers, run_on_uvloop
 from gputide.benchmarks.serving.peers import Peer
 from gputide.benchmarks.serving.processes import cpu_times_s
 from gputide.benchmarks.serving.result import CONNECTIONS, ServerRound, percentile
 from gputide.benchmarks.serving.servers import Server
 from gputide.benchmarks.serving.workload import Workload, same_items
-from gputide.loadtest.search import Search, SearchPlan, highest_rate, samples_needed
+from gputide.loadtest.search import Search, SearchPlan, samples_needed, search_server
 from gputide.serving.settings import SloSettings
 
 _WARM_UP_S = 0.5
@@ -113,12 +112,12 @@ class Trials:
             step_s=step_s,
             rest_s=_WARM_UP_S,
         )
-        return highest_rate(target, itertools.cycle(self.server.bodies), plan)
+        return run_on_uvloop(search_server(target, itertools.cycle(self.server.bodies), plan))
 
     def _full_answers(self, shoppers: Iterable[int]) -> dict[int, bytes]:
         bodies = {number: self.server.bodies[number] for number in shoppers}
-        return uvloop.run(client.full_answers(self.server.targets[0], bodies))
+        return run_on_uvloop(full_answers(self.server.targets[0], bodies))
 
-    def _closed_loop(self, connections: int, seconds: float) -> client.Run:
+    def _closed_loop(self, connections: int, seconds: float) -> Run:
         server = self.server
-        return uvloop.run(client.closed_loop(server.targets, server.bodies, connections, seconds))
+        return run_on_uvloop(closed_loop(server.targets, server.bodies, connections, seconds))
