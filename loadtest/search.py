@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Literal
 
-import uvloop
-
 from gputide.loadtest.errors import LoadTestError
 from gputide.loadtest.generator import LoadGenerator
 from gputide.loadtest.report import Report
@@ -78,11 +76,6 @@ class Search:
 
 def samples_needed(target: float) -> int:
     return round(_ALLOWED_MISSES / (1 - min(target, _STRICTEST_TARGET)))
-
-
-def highest_rate(target: Target | str, bodies: Iterator[Body], plan: SearchPlan) -> Search:
-    """`search_server`, on an event loop of its own."""
-    return uvloop.run(search_server(target, bodies, plan))
 
 
 async def search_server(

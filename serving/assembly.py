@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import socket
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,6 +121,8 @@ def device_scorer(
         Pacer(paced_rps) if paced_rps else None,
         threshold_s=threshold_s,
         free_memory=free_cache,
+        # A ranker loads at background priority, where the wall clock would make a CPU look slow.
+        clock=time.thread_time if device == "cpu" else time.perf_counter,
     )
 
 

@@ -27,6 +27,8 @@ class Lane:
         self.slots = slots
         self.local = local
         self.in_flight = 0
+        # When it last answered, by the loop's clock.
+        self.answered_s = -math.inf
         self.measured(speed)
 
     @property
@@ -115,8 +117,7 @@ class Batcher:
         self._dispatching = False
         while self._waiting and (lane := self._least_busy()):
             lane.in_flight += 1
-            batch, alone = self._take_batch(lane), lane.in_flight == 1
-            call = asyncio.create_task(self._call(lane, batch, alone=alone))
+            call = asyncio.create_task(self._call(lane, self._take_batch(lane)))
             self._calls.add(call)
             call.add_done_callback(self._calls.discard)
         if self._waiting and not self._expiry:
@@ -150,15 +151,16 @@ class Batcher:
             batch.append(self._waiting.popleft())
         return batch
 
-    async def _call(self, lane: Lane, batch: list[_Waiting], *, alone: bool) -> None:
+    async def _call(self, lane: Lane, batch: list[_Waiting]) -> None:
         clock = asyncio.get_running_loop().time
         began_s = clock()
         work_s = len(batch) * lane.slots / self.capacity_rps(lane)
         try:
             async with asyncio.timeout(work_s + self._patience.answer_s):
                 rankings = await lane.scorer.score([waiting.query for waiting in batch])
-            if alone:  # Otherwise its time includes the batch ahead of it.
-                lane.correct(len(batch), clock() - began_s)
+            # Without the time that it spent behind another of our batches.
+            lane.correct(len(batch), clock() - max(began_s, lane.answered_s))
+            lane.answered_s = clock()
             for waiting, ranking in zip(batch, rankings, strict=True):
                 waiting.settle(ranking)
             self._on_outcome(lane, True)

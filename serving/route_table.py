@@ -16,7 +16,8 @@ _SLOTS = 2
 _FAILURES_TO_TRIP = 3
 # A call to an application without a replica hangs, with no error.
 _WARM_UP_TIMEOUT_S = 20
-_PRELOAD_TIMEOUT_S = 5
+# Triton, or a large catalogue, takes many seconds. Only the swap waits for a ranker that hangs.
+_PRELOAD_TIMEOUT_S = 60
 
 
 class RouteTable:

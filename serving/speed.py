@@ -55,6 +55,13 @@ class Speed(NamedTuple):
         if self.paced_rps:  # Its waits would pass for slowness.
             return self
         weight, expected_s = size / _TELLING_BATCH, self.batch_s(size)
+        if took_s < expected_s / 2:
+            # It was measured at a bad moment, and small batches alone could not show which part.
+            fixed_s, each_s = (
+                self.fixed_s * (1 - _LEARNING_RATE),
+                self.each_s * (1 - _LEARNING_RATE),
+            )
+            return Speed(max(_LEAST_S, fixed_s), max(_LEAST_S, each_s))
         step_s = _LEARNING_RATE * min(took_s - expected_s, 2 * expected_s) / (1 + weight**2)
         return Speed(
             max(_LEAST_S, self.fixed_s + step_s),

@@ -125,6 +125,24 @@ def test_a_flood_fills_the_queue_only_so_far(site):
     assert 1900 < most_queued[0] <= 2048
 
 
+def test_a_ranker_that_measured_itself_as_slow_gets_larger_batches_under_steady_load(site):
+    async def measured_while_starved(_):
+        return Speed(0.001, 0.02)
+
+    async def shopper(n):
+        for _ in range(100):
+            await site.scorers.score(Query("v1", n, k=1))
+
+    async def rush():
+        await asyncio.gather(*map(shopper, range(8)))
+
+    site.gpus["near"].load = measured_while_starved
+    site.route("near")
+    site.loop.run_until_complete(rush())
+    sizes = [len(batch) for batch in site.gpus["near"].batches]
+    assert (sizes[0], max(sizes) > 1) == (1, True)
+
+
 def test_a_frozen_ranker_is_covered_then_skipped_then_taken_back(site):
     site.route("near", "far")
     site.gpus["near"].frozen = True
