@@ -114,6 +114,11 @@ def _with_full_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """A site's parts run in another folder than the command."""
 
     def full(key: str, value: object) -> object:
+        if key == "model.class" and isinstance(value, str):
+            # Imported here so that commands start quickly.
+            from gputide.models.custom.finding import with_full_path
+
+            return with_full_path(value, folder)
         is_path = isinstance(value, str) and Path in get_args(KEYS[key].annotation)
         if isinstance(value, list) and Path in get_args(KEYS[key].annotation):
             return [full(key, each) for each in value]

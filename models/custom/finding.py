@@ -2,6 +2,7 @@
 
 import ast
 import codecs
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from importlib.util import decode_source
@@ -42,6 +43,15 @@ def find_code(spec: str, folder: Path | None = None) -> ModelCode:
     return ModelCode(entry, class_name, files)
 
 
+def with_full_path(spec: str, folder: Path) -> str:
+    """Names the same class from any folder. A module that is not in `folder` keeps its name."""
+    place, _, class_name = spec.rpartition(":")
+    file = place if place.endswith(".py") else _is_module_name(place) and _source_of(place, folder)
+    if not file:
+        return spec
+    return f"{(folder / os.path.expanduser(file)).absolute()}:{class_name}"  # noqa: PTH111
+
+
 def _file(place: str, folder: Path) -> tuple[Path, str]:
     path = folder / Path(place).expanduser()
     if not path.is_file():
@@ -53,14 +63,17 @@ def _file(place: str, folder: Path) -> tuple[Path, str]:
 
 def _module(name: str, folder: Path) -> tuple[Path, str]:
     """The user's folder comes first, as with `python -m`."""
-    if all(part.isidentifier() for part in name.split(".")):
-        for root in (folder, *map(Path, sys.path)):
-            if entry := _source_of(name, root):
-                return root.resolve(), entry
+    for root in (folder, *map(Path, sys.path)):
+        if _is_module_name(name) and (entry := _source_of(name, root)):
+            return root.resolve(), entry
     raise BadDataError(
         f"There is no module {name!r} in {folder} or on Python's path; "
         "name the class's file instead, as FILE.py:Class."
     )
+
+
+def _is_module_name(name: str) -> bool:
+    return all(part.isidentifier() for part in name.split("."))
 
 
 def _source_of(name: str, root: Path) -> str | None:

@@ -31,9 +31,8 @@ def world(new_world):
     return new_world()
 
 
-@pytest.fixture
-def admin_app(world):
-    plan = SitePlan(
+def plan_of(world):
+    return SitePlan(
         state=world.state,
         config=world.config,
         roles=Roles(controller=True),
@@ -44,9 +43,14 @@ def admin_app(world):
         chassis=ChassisSettings(url="http://127.0.0.1", simulated=True),
         admin_url="",
     )
+
+
+@pytest.fixture
+def admin_app(world):
     for host in world.hosts:
         world.loop.run_until_complete(world.parts.watch.look_at_host(host))
-    reporter = Reporter(plan, world.parts)
+    reporter = Reporter(plan_of(world), world.parts)
+    reporter.read_registry()
     return admin.create_app(world.parts, reporter, world.state, TOKEN, VIEWER_TOKEN)
 
 
