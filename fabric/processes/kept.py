@@ -1,5 +1,7 @@
 """The owner's side of a keeper."""
 
+import contextlib
+import select
 import subprocess
 import sys
 import time
@@ -13,6 +15,7 @@ from gputide.fabric.errors import HostError
 from gputide.fabric.processes.account import Account
 
 _KILL_TIMEOUT_S = 20
+_START_TIMEOUT_S = 30
 
 
 class Priority(IntEnum):
@@ -38,6 +41,7 @@ class KeptProcess:
         pass_fds: Sequence[int] = (),
         account: Account | None = None,
         grace_s: float = 3,
+        start_timeout_s: float = _START_TIMEOUT_S,
     ) -> None:
         self.log = log
         self._grace_s = grace_s
@@ -58,12 +62,27 @@ class KeptProcess:
         assert self._keeper.stdout is not None
         self._lifeline = self._keeper.stdin
         with self._keeper.stdout as output:
+            poller = select.poll()
+            poller.register(output, select.POLLIN)
+            if not poller.poll(start_timeout_s * 1000):
+                self._abandon()
+                raise HostError(
+                    f"cannot start {command[0]}: {log} or {cwd} did not open in "
+                    f"{start_timeout_s:g} s; check that their disk answers"
+                )
             # Nothing, if the command itself could not be run: its log then says why.
             announcement = output.readline().decode().strip() or str(self._keeper.pid)
         if not announcement.isdecimal():
             self.stop()
             raise HostError(f"cannot start {command[0]}: {announcement}")
         self.pid = int(announcement)
+
+    def _abandon(self) -> None:
+        """A keeper that waits on a hung disk may outlast even SIGKILL, but runs nothing more."""
+        self._keeper.kill()
+        self._lifeline.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(1)
 
     def pids(self) -> list[int]:
         try:

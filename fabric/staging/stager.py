@@ -51,7 +51,10 @@ class Stager:
         """Sets about having just these copies, and says how far each is. Safe to repeat."""
         if not self._folders:
             return Report(copies={job: Staged(state="ready") for job in wanted})
-        with self._turn:
+        # A hung disk must not take one more of the agent's threads at each call.
+        if not self._turn.acquire(blocking=False):
+            raise HostError("an earlier staging call has not returned; check agent.data_dirs")
+        try:
             self._collect()
             if wanted != self._ordered:
                 self._copies = {j: c for j, c in self._copies.items() if c.state == "ready"}
@@ -61,6 +64,8 @@ class Stager:
             if wanted != self._ordered or retry:
                 self._order(wanted)
             return Report(copies=copies)
+        finally:
+            self._turn.release()
 
     def _check(self, job: str, listing: Listing) -> Staged:
         copy = self._copies.get(job, Staged())

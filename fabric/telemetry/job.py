@@ -61,8 +61,11 @@ class JobMeter:
         self._open_bytes: dict[int, float] = {}  # by device
 
     def read(self) -> JobReading:
-        """Rates since the last read; the first has none."""
-        with self._lock:
+        """Rates since the last read; the first has none. Empty while an earlier read hangs."""
+        # A hung disk must not take one more of the agent's threads at each call.
+        if not self._lock.acquire(blocking=False):
+            return JobReading()
+        try:
             now_s = self._clock()
             then_s, old = self._before or (now_s, {})
             new = {p: usage for p in tree(self._pids()) if (usage := usage_of(p, old.get(p)))}
@@ -85,6 +88,8 @@ class JobMeter:
                 disk_read_bytes_per_s=sum(each.disk_read_bytes for each in spent) / seconds,
                 write_bytes_per_s=sum(each.write_bytes for each in spent) / seconds,
             )
+        finally:
+            self._lock.release()
 
     def _data_place(self, processes: list[psutil.Process]) -> tuple[str | None, DiskKind]:
         """Where most of the bytes lie that it had open for reading; else where `data_dir` is."""

@@ -8,7 +8,7 @@ import pytest
 from gputide.fabric.errors import HostError
 from gputide.fabric.telemetry.disks import Disks
 from gputide.fabric.telemetry.host import HostMeter
-from gputide.fabric.telemetry.job import JobMeter
+from gputide.fabric.telemetry.job import JobMeter, JobReading
 from gputide.fabric.telemetry.processes import allowed_cores, tree
 from gputide.fabric.telemetry.readings import DiskReading
 from gputide.fabric.telemetry.speed import measure_disk
@@ -70,6 +70,13 @@ def test_host_rates_are_since_the_last_read(root):
     assert (found.cpus, found.cpu, found.iowait, found.memory_used_bytes) == (2, 0.25, 0.1, 2048)
     assert found.disks == (DiskReading("sda", "hdd", 1_024_000, 2048, 10, 0.5),)
     assert meter.read() == found
+
+
+def test_no_read_queues_behind_one_that_waits_for_the_disk(tmp_path):
+    meanwhile = []
+    disks = SimpleNamespace(locate=lambda path: meanwhile.append(meter.read()) or ("sda", "ssd"))
+    meter = JobMeter(list, tmp_path, disks)
+    assert (meter.read().data_disk, meanwhile) == ("sda", [JobReading()])
 
 
 def test_a_job_is_seen_to_read_its_own_files(tmp_path):

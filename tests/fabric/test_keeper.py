@@ -132,3 +132,11 @@ def test_a_command_has_only_its_users_rights_and_cannot_kill_its_keeper(tmp_path
         (folder / "trap").symlink_to(tmp_path / "only-for-root")
         with pytest.raises(HostError, match="Permission denied"):
             KeptProcess(["true"], log=folder / "trap", cwd=folder, account=nobody)
+
+
+def test_a_keeper_whose_log_never_opens_is_killed(tmp_path):
+    os.mkfifo(log := tmp_path / "log")
+    before = set(psutil.Process().children())
+    with pytest.raises(HostError, match=r"did not open in 0\.1 s"):
+        KeptProcess(SLEEP, log=log, cwd=tmp_path, start_timeout_s=0.1)
+    wait_for(lambda: not any(is_alive(p.pid) for p in set(psutil.Process().children()) - before))

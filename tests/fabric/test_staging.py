@@ -7,6 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from gputide.fabric.agent.messages import StagingRequest
+from gputide.fabric.errors import HostError
 from gputide.fabric.staging import copying
 from gputide.fabric.staging.files import listing_of
 from gputide.fabric.staging.stager import Stager
@@ -45,6 +46,12 @@ def test_a_copy_outlives_its_agent_and_disks_are_measured_once(rig):
     rig.start_agent()
     assert rig.stage().speed.mb_per_s == 900
     assert (copy.stat().st_ctime_ns, rig.disks.measured) == (before, ["disk-100", "disk-900"])
+
+
+def test_no_call_queues_behind_one_that_waits_for_a_disk(rig):
+    stager = Stager(rig.root / "jobs", [rig.root / "disk-100"], lambda order: stager.keep({}))
+    with pytest.raises(HostError, match="earlier staging call has not returned"):
+        stager.keep({})
 
 
 def test_a_damaged_or_outdated_copy_is_made_again(rig):
