@@ -1,6 +1,7 @@
 """One run of a job's command, from its start to what is recorded of its end."""
 
 import asyncio
+import contextlib
 import logging
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import TypeVar
 
 from gputide.controller.job_records import Job, signal_of
 from gputide.controller.observer import Observer
-from gputide.controller.training_host import LEASE, TrainingHost
+from gputide.controller.training_host import AGENT_SILENCE_S, LEASE, TrainingHost
 from gputide.errors import GputideError
 from gputide.fabric.agent.messages import LeaseStatus
 from gputide.fabric.errors import HostError
@@ -17,8 +18,8 @@ from gputide.fabric.errors import HostError
 log = logging.getLogger(__name__)
 Read = TypeVar("Read")
 
-# A host that is busy training may miss a call or two, which must not cost the job its work.
-_AGENT_SILENCE_S = 20
+_ASK_S = 5
+_READ_S = 60
 _GLANCE_S = 0.05
 
 
@@ -57,7 +58,7 @@ class Attempt:
 
     async def lease(self) -> LeaseStatus:
         host = self._host
-        give_up_at_s = host.clock() + _AGENT_SILENCE_S
+        give_up_at_s = host.clock() + AGENT_SILENCE_S
         while True:
             try:
                 lease = (await host.agent.leases()).get(LEASE)
@@ -82,11 +83,26 @@ class Attempt:
                 raise GputideError(f"it stalled: {stalled}; see policy.job_stall_s")
             if observer.ran_s >= limit_s and not self.stopping:
                 self.stop("its time limit", host.policy.job_stop_s)
+            if not self.stopping and self._has_lost_its_copy():
+                self.stop("the loss of its staged data", host.policy.job_stop_s)
             if self.stopping and self.told_at_s is None:
-                await host.agent.ask_job_to_stop(LEASE)
-                self.told_at_s = host.clock()
+                await self._ask_to_stop()
             await asyncio.sleep(host.poll_s)
         return lease
+
+    def _has_lost_its_copy(self) -> bool:
+        """A copy that cannot be refreshed is removed, and perhaps made again on another disk."""
+        given = self._host.jobs.get(self._id).ledger.staged_in
+        copy = self._host.staging.copies.get(self._id)
+        return bool(given and copy and copy.state != "copying" and copy.folder != given)
+
+    async def _ask_to_stop(self) -> None:
+        """A call that is missed is made again at the next poll."""
+        host = self._host
+        with contextlib.suppress(HostError, TimeoutError):
+            async with asyncio.timeout(min(_ASK_S, self._kill_at_s - host.clock())):
+                await host.agent.ask_job_to_stop(LEASE)
+            self.told_at_s = host.clock()
 
     async def _settle(self, lease: LeaseStatus) -> None:
         jobs, workspaces, code = self._host.jobs, self._host.workspaces, lease.job_exit_code
@@ -110,11 +126,12 @@ class Attempt:
             jobs.finish(job.id, "succeeded", reason, exit_code=code, result=result)
 
     async def _read(self, read: Callable[[Job], Read], job: Job) -> Read | None:
-        """None if the shared disk is so slow that a recall would be late."""
+        """None if the shared disk hangs, or is so slow that a recall would be late."""
+        give_up_at_s = self._host.clock() + _READ_S
         reading = asyncio.ensure_future(asyncio.to_thread(read, job))
         while not reading.done():
             await asyncio.wait([reading], timeout=_GLANCE_S)
-            if self._host.clock() >= self._kill_at_s:
+            if self._host.clock() >= min(give_up_at_s, self._kill_at_s):
                 break
         return reading.result() if reading.done() else None
 

@@ -2,6 +2,7 @@
 
 import signal
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -49,6 +50,8 @@ class Ledger(BaseModel, frozen=True):
     # Why it is being stopped, and by when.
     occasion: str | None = None
     stop_by: datetime | None = None
+    # The copy of its data that this attempt was given. None where that is read in place.
+    staged_in: Path | None = None
     # The stall clocks, over all attempts.
     silent_s: float = 0
     idle_s: float = 0

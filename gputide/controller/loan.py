@@ -58,7 +58,8 @@ class Loan:
         host, job = self._host, self.job
         if not await self._gather() or not host.staging.is_ready(job.id):
             return False
-        request = host.workspaces.lease(job, self._gpus, host.staging.copies[job.id].folder)
+        staged_in = host.staging.copies[job.id].folder
+        request = host.workspaces.lease(job, self._gpus, staged_in)
         asked_s = host.clock()
         # One that an earlier loan failed to end would pass off its job's exit code as this one's.
         await host.agent.end_lease(LEASE)
@@ -70,8 +71,9 @@ class Loan:
             if not await self._wait():
                 return False
         self.lease_start_s = host.clock() - asked_s
-        if self.stopping:
+        if self.stopping or host.jobs.get(job.id).finished:
             return False
+        host.jobs.amend(job.id, staged_in=staged_in)
         host.jobs.start(job.id, len(self.movers))
         await host.agent.start_job(LEASE, host.workspaces.launch(job))
         return True

@@ -13,6 +13,7 @@ from gputide.lending.gate import calm_window_s
 log = logging.getLogger(__name__)
 
 _SWEEP_S = 3600
+_DIAGNOSIS_S = 60
 # A job that is to take over lent GPUs must be ready at a moment's notice, so its data may be older.
 _STANDING_BY_S = 1800
 # Data stays fresh for this many times as long as it took to get ready, or it would never be.
@@ -77,7 +78,7 @@ class Preparer:
             jobs.amend(job.id, data_as_of=None)
         try:
             await asyncio.wait_for(asyncio.to_thread(self._workspaces.prepare, job), limit_s)
-            await inherit_cap(job, jobs, self._workspaces)
+            await self._inherit_cap(job)
         except TimeoutError:
             jobs.finish(job.id, "failed", f"failed: its folder was not ready after {limit_s:g} s")
         except GputideError as error:
@@ -90,6 +91,13 @@ class Preparer:
                 jobs.amend(job.id, data_as_of=as_of)
             self._export_s[job.id] = (jobs.now() - as_of).total_seconds()
             self.staging.add(job.id)
+
+    async def _inherit_cap(self, job: Job) -> None:
+        try:
+            async with asyncio.timeout(_DIAGNOSIS_S):
+                await inherit_cap(job, self._jobs, self._workspaces)
+        except Exception:  # One bad recording must not fail every later retraining.
+            log.exception("%s runs uncapped, as the last retraining has no diagnosis", job.id)
 
     async def _clear_away(self, ended: list[Job]) -> None:
         self._sweep_at_s = self._clock() + _SWEEP_S

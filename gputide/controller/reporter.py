@@ -38,7 +38,6 @@ class Reporter:
         self._registry = Registry(plan.state.models)
         self._live_version: str | None = None
         self._synthetic: set[str] = set()
-        self.read_registry()
 
     def status(self) -> Status:
         plan, snapshot, decision = self._plan, self._controller.observe(), self._controller.decision

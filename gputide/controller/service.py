@@ -38,6 +38,7 @@ _POLL_HOSTS_S = 5
 _POLL_CHASSIS_S = 10
 _POLL_LOCAL_S = 1
 _RECORD_FACTS_S = 15
+_CONNECT_S = 2
 # More Ray nodes than this starting at once on one machine starve each other and the gateway.
 _STARTS_PER_MACHINE = 2
 
@@ -104,13 +105,25 @@ def _surroundings(plan: SitePlan, http: httpx.AsyncClient) -> Surroundings:
         agents=plan.agents(http),
         gateways=[GatewayClient(http, url) for url in plan.gateway_urls],
         scaler=RankerScaler(http, plan.dashboard_url, state.ray_token.read_text()),
-        ray_is_up=functools.partial(asyncio.to_thread, plan.cluster.head_is_up),
+        ray_is_up=functools.partial(is_listening, plan.cluster.address),
         workspaces=Workspaces(state, plan.config, simulated=plan.simulated),
         database=open_database(state.journal),
         parallel_starts=_STARTS_PER_MACHINE if plan.simulated else len(plan.hosts),
         clock=time.monotonic,
         now=utc_now,
     )
+
+
+async def is_listening(address: str) -> bool:
+    """Needs no thread, as requests that wait on a hung shared folder may hold them all."""
+    ip, port = address.split(":")
+    try:
+        async with asyncio.timeout(_CONNECT_S):
+            _, connection = await asyncio.open_connection(ip, int(port))
+    except OSError:
+        return False
+    connection.close()
+    return True
 
 
 def _seed(plan: SitePlan) -> dict[int, float]:

@@ -11,9 +11,11 @@ from gputide.controller.jobs import JobQueue
 from gputide.controller.workspace import Workspaces
 from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.errors import HostError
+from gputide.fabric.staging.files import Wanted
 from gputide.fabric.staging.orders import Staged
 
 _HURRIED_S = 1
+_LISTING_S = 30
 _CHECK_S = 10
 # An agent that died while it removed a copy does so when it is next asked.
 _IDLE_S = 600
@@ -36,6 +38,7 @@ class Staging:
         self._changes = 0
         self._due_s = -math.inf
         self._task: asyncio.Task[None] | None = None
+        self._listing: asyncio.Task[Wanted] | None = None
         self._turn = asyncio.Lock()
 
     def is_ready(self, job_id: str) -> bool:
@@ -61,14 +64,22 @@ class Staging:
         async with self._turn:
             changes, held = self._changes, list(self.copies)
             try:
-                wanted = await asyncio.to_thread(self._workspaces.listings, held)
-                copies = (await self._agent.stage(wanted)).copies
+                copies = (await self._agent.stage(await self._list(held))).copies
             except (HostError, OSError) as error:
                 self.copies = dict.fromkeys(self.copies, Staged(problem=str(error)))
                 self._due_s = self._clock() + (_HURRIED_S if held else _CHECK_S)
                 return
             if changes == self._changes:
                 self._take(copies)
+
+    async def _list(self, held: list[str]) -> Wanted:
+        """A shared folder that hangs costs one thread, however often it is checked."""
+        if not self._listing or self._listing.done():
+            self._listing = asyncio.create_task(asyncio.to_thread(self._workspaces.listings, held))
+            await asyncio.wait([self._listing], timeout=_LISTING_S)
+        if not self._listing.done():
+            raise TimeoutError(f"the shared folder has not answered for over {_LISTING_S} s")
+        return self._listing.result()
 
     def _take(self, copies: dict[str, Staged]) -> None:
         for job_id, before in self.copies.items():

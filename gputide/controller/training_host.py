@@ -11,6 +11,8 @@ from gputide.fabric.telemetry.readings import PortReading
 from gputide.lending.settings import PolicySettings
 
 LEASE = "train"
+# A host that is busy training may miss a call or two, which must not cost the job its work.
+AGENT_SILENCE_S = 20
 
 
 @dataclass(frozen=True)

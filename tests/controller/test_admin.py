@@ -136,7 +136,8 @@ def test_status_and_metrics_follow_the_gpus(world, call):
     assert status["requests_per_s"] == pytest.approx(QUIET_RPS, abs=1)
     assert 'gputide_gpus{use="training"} 1.0' in metrics
     assert f"gputide_capacity_requests_per_second {status['capacity_rps']}" in metrics
-    assert status["measured"] == {"rankers_rps": GPU_RPS, "cpu_rps": CPU_RPS, "gateway_rps": None}
+    capacity = {"rankers_rps": GPU_RPS, "cpu_rps": CPU_RPS, "gateway_rps": None, "cpu_recall": None}
+    assert status["measured"] == capacity
     assert GPU_RPS < status["capacity_rps"] < GPU_RPS + CPU_RPS
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gputide.controller import sizing
-from gputide.controller.job_records import Ledger
+from gputide.controller.job_records import Job, Ledger
 from gputide.controller.stalls import StallClock
 from gputide.diagnosis.report import Diagnosis
 from gputide.fabric.telemetry.readings import GpuReading
@@ -102,3 +102,21 @@ def test_restarts_do_not_hide_a_stall(prints):
         ledger = Ledger(silent_s=clock.silent_s, idle_s=clock.idle_s)
     assert verdicts[0] is None
     assert ("GPUs were idle" if prints else "printed nothing") in verdicts[1]
+
+
+@pytest.mark.parametrize(
+    ("caps", "ran_s", "useful", "lifted"),
+    [
+        (1, 700, 2, True),
+        (1, 700, None, True),
+        (1, 700, 1, False),
+        (1, 699, 2, False),
+        (2, 700, 2, False),
+        (2, 1300, 2, True),
+        (0, 700, 2, False),
+    ],
+)
+def test_a_cap_that_has_held_is_lifted_once_its_limit_eases(caps, ran_s, useful, lifted):
+    ledger = Ledger(caps=caps, capped_at_s=100)
+    job = Job.model_construct(useful_gpus=1, ran_s=ran_s, ledger=ledger)
+    assert sizing.why_to_lift(job, useful) == ("as its limit has eased" if lifted else None)
