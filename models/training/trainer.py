@@ -76,9 +76,12 @@ class Trainer:
         with recipe.running():
             with torch.autocast(device.type, torch.bfloat16, self._in_bfloat16):
                 logits = recipe.logits(self._weights.current, inputs)
-            loss = -logits.log_softmax(dim=1).take(targets) @ weights
+            log_chances = logits.log_softmax(dim=1).take(targets)
+            # A shop's own model may rule an item out, and can then learn nothing from its sales.
+            ruled_out = log_chances.isneginf()
+            loss = -log_chances.masked_fill(ruled_out, 0) @ weights
             torch.autograd.backward(loss)
-        return loss.detach() / weights.sum()
+        return loss.detach() / weights.masked_fill(ruled_out, 0).sum().clamp(min=1e-30)
 
     def _update_weights(self, step: int) -> None:
         self._weights.descend(self._schedule.learning_rate_at(step))

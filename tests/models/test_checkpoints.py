@@ -85,6 +85,14 @@ def test_a_run_whose_settings_changed_starts_again_and_its_checkpoints_win(reope
     assert reopen().newest({"seed": 1}).step == 1
 
 
+def test_a_damaged_format_number_is_not_taken_for_a_newer_one(reopen, tmp_path, said):
+    save(reopen(), 10, 20)
+    newest = max(tmp_path.glob("checkpoint-*"))
+    newest.write_bytes(newest.read_bytes().replace(b'"format":"2"', b'"format":"3"'))
+    assert reopen().newest(SETTINGS).step == 10
+    assert "wrong format number" in said[0]
+
+
 def test_a_newer_format_is_refused(reopen, monkeypatch):
     with monkeypatch.context() as later_gputide:
         later_gputide.setattr(checkpoint, "FORMAT", 3)

@@ -1,5 +1,7 @@
 """Training a shop's own module."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,16 @@ def test_an_error_in_it_shows_its_traceback(tmp_path, capsys):
     with pytest.raises(BadDataError, match=r"mine\.py, line 17: ZeroDivisionError"):
         train_on(tmp_path, regulars(2, 3), Registry(tmp_path / "models"), code=broken)
     assert "dropout = 0 / (not self.training)" in capsys.readouterr().err
+
+
+def test_items_that_it_rules_out_are_left_out_of_the_loss(tmp_path, capsys):
+    ruling_out = """
+    def __call__(self, histories):
+        return self.forward(histories).index_fill(1, torch.tensor([0, 1]), -torch.inf)
+"""
+    code, settings = own_code(LAST_ITEM + ruling_out), TrainingSettings(max_steps=1)
+    train_on(tmp_path, regulars(4, 6), Registry(tmp_path / "models"), settings, code=code)
+    assert 0 < float(re.findall(r"loss (\S+)", capsys.readouterr().out)[0]) < 100
 
 
 def test_a_run_keeps_the_code_that_it_began_with(tmp_path):
