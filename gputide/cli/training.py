@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import sys
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +16,7 @@ from gputide.site.client import SiteDownError
 
 def train(
     context: Context,
+    invocation: typer.Context,
     wait: Wait = False,
     local: Annotated[bool, typer.Option("--local", help="Train here and now; no site.")] = False,
     gpus: Gpus = "1:all",
@@ -23,6 +25,7 @@ def train(
     if local:
         _report_outcome(context, _train_here(context))
         return
+    _warn_of_ignored(invocation.params["settings"] or ())
     try:
         submission = sized(context, gpus, command=None)
         site = context.site()
@@ -37,6 +40,16 @@ def train(
     if job.result is None:
         raise GputideError(f"{job.id} {job.reason}")
     _report_outcome(context, {"id": job.id, "state": job.state, **job.result})
+
+
+def _warn_of_ignored(assignments: Sequence[str]) -> None:
+    keys = {assignment.partition("=")[0].strip() for assignment in assignments}
+    if ignored := sorted(key for key in keys if key.startswith(("model.", "training."))):
+        print(
+            f"Warning: --set {', '.join(ignored)} is ignored, as a site trains with the settings "
+            "that it was started with; add --local, or start the site again with it",
+            file=sys.stderr,
+        )
 
 
 def _train_here(context: Context) -> dict[str, Any]:

@@ -106,6 +106,11 @@ def test_import_goes_to_store_url_unless_it_is_a_dry_run(gputide, state_dir, emp
     assert (state_dir / "events" / "redis.url").exists()
 
 
+def test_train_warns_of_settings_that_a_site_would_ignore(gputide):
+    assert "--set training.seed is ignored" in gputide("train", "--set", "training.seed=1").stderr
+    assert "ignored" not in gputide("train", "--set", "policy.calm_s=5").stderr
+
+
 def test_a_shops_first_model_replaces_the_synthetic_one(gputide):
     train = ["train", "--local", "--json", "--set", "training.max_steps=2"]
     synthetic = json.loads(gputide(*train).stdout)
