@@ -50,7 +50,9 @@ class Reporter:
         window = parts.lender.traffic.last(_SLO_WINDOW_S) if fresh else Window()
         rankers_rps, gateway_rps = pool.rankers_rps("serving"), pool.capacity.gateway_rps
         problems = {*self._gateway_problems(silent_s), *parts.watch.problems()}
-        serving = {gpu.uuid for gpu in snapshot.pool.at("serving")}
+        # A gateway vouches for a far ranker until it has called it in vain.
+        silent, movers = parts.watch.host_problems, self._controller.movers
+        serving = {m.gpu.uuid for m in movers if m.use == "serving" and m.host not in silent}
         return Status(
             simulated=plan.simulated,
             gpus=self.gpus(),
