@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 # A lane that gets no work cannot show that it has recovered, so its corrections lapse.
 _CORRECTIONS_LAST_S = 60
+# Fewer are not worth a call of their own.
+_LEAST_TO_SPLIT = 16
 _MOST_WAITING = 2048
 _LEAST_WAIT_S = 0.002
 
@@ -27,6 +29,7 @@ class Lane:
         self.slots = slots
         self.local = local
         self.in_flight = 0
+        self.queries_in_flight = 0
         # When it last answered, by the loop's clock.
         self.answered_s = -math.inf
         self.measured(speed)
@@ -144,11 +147,14 @@ class Batcher:
         return min(free, key=lambda lane: (lane.in_flight, not lane.local), default=None)
 
     def _take_batch(self, lane: Lane) -> list[_Waiting]:
-        size = lane.speed.batch_size(self._patience.batch_s)
+        # With one large batch, gateway and ranker would take turns to be idle.
+        even = math.ceil((len(self._waiting) + lane.queries_in_flight) / lane.slots)
+        size = min(lane.speed.batch_size(self._patience.batch_s), max(even, _LEAST_TO_SPLIT))
         version = self._waiting[0].query.version
         batch: list[_Waiting] = []
         while self._waiting and len(batch) < size and self._waiting[0].query.version == version:
             batch.append(self._waiting.popleft())
+        lane.queries_in_flight += len(batch)
         return batch
 
     async def _call(self, lane: Lane, batch: list[_Waiting]) -> None:
@@ -171,5 +177,6 @@ class Batcher:
             for waiting in batch:
                 waiting.settle(None)
             lane.in_flight -= 1
+            lane.queries_in_flight -= len(batch)
             self._drop_late()
             self._dispatch()

@@ -11,8 +11,10 @@ from gputide.serving.scoring import Query, Ranking, Scorer
 
 log = logging.getLogger(__name__)
 
-# A second batch travels while the first is scored.
-_SLOTS = 2
+# While one batch is scored, a second travels, and the gateway is at work on a third.
+_SLOTS = 3
+# A paced device is never kept waiting by the gateway, so a third would only queue there.
+_PACED_SLOTS = 2
 _FAILURES_TO_TRIP = 3
 # A call to an application without a replica hangs, with no error.
 _WARM_UP_TIMEOUT_S = 20
@@ -105,7 +107,8 @@ class RouteTable:
             return None
         if query is not self._warm_up:
             return None
-        return Lane(scorer, speed, _SLOTS, local=route.host == self._host)
+        slots = _PACED_SLOTS if speed.paced_rps else _SLOTS
+        return Lane(scorer, speed, slots, local=route.host == self._host)
 
     def _withdraw(self, gpu: str) -> None:
         self._failures.pop(gpu, None)

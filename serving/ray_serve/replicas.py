@@ -5,6 +5,7 @@ import contextlib
 import functools
 import gc
 import logging
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,10 +16,14 @@ from gputide.serving import garbage, specs
 from gputide.serving.assembly import assemble_gateway, device_scorer
 from gputide.serving.errors import ServingError
 from gputide.serving.handover import serve_until_dismissed
+from gputide.serving.ray_serve import wire
 from gputide.serving.scoring import Query, Ranking, Scorer
 from gputide.serving.speed import Speed
 
 log = logging.getLogger(__name__)
+
+# By default, a finished batch would wait up to 5 ms for the thread that scores the next.
+_SWITCH_S = 0.0005
 
 
 class RankerReplica:
@@ -27,6 +32,7 @@ class RankerReplica:
         _log_to(spec.log)
         with _failure_logged("the ranker did not start"):
             garbage.settle()
+            sys.setswitchinterval(_SWITCH_S)
             if spec.needs_cuda:
                 _require_cuda()
             self._scorer = (
@@ -42,9 +48,9 @@ class RankerReplica:
         gc.collect()  # It may have displaced a model that a cycle holds.
         return speed
 
-    async def score(self, batch: Sequence[Query]) -> list[Ranking]:
+    async def score(self, batch: bytes) -> bytes:
         with _failure_logged("a batch was not scored"):
-            return await self._scorer.score(batch)
+            return wire.pack_rankings(await self._scorer.score(wire.unpack_batch(batch)))
 
 
 def _require_cuda() -> None:
@@ -68,15 +74,16 @@ class RemoteRanker:
     def __init__(self, gpu: str) -> None:
         handle = serve.get_deployment_handle(specs.RANKER_DEPLOYMENT, specs.ranker_application(gpu))
         self._load = handle.options(method_name="load")
-        self._score = handle.options(method_name="score")
+        self._score = handle.options(
+            method_name="score", request_serialization="pickle", response_serialization="pickle"
+        )
 
     async def load(self, version: str) -> Speed:
         speed: Speed = await self._load.remote(version)
         return speed
 
     async def score(self, batch: Sequence[Query]) -> list[Ranking]:
-        rankings: list[Ranking] = await self._score.remote(batch)
-        return rankings
+        return wire.unpack_rankings(await self._score.remote(wire.pack_batch(batch)))
 
 
 class GatewayReplica:

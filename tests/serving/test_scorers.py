@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
+from gputide.models.history import History
 from gputide.serving.control import Route
 from gputide.serving.pacing import Pacer
+from gputide.serving.ray_serve import wire
 from gputide.serving.scorers import Scorers
 from gputide.serving.scoring import Query
 from gputide.serving.speed import Speed
@@ -83,6 +85,24 @@ def test_a_ranker_takes_all_that_waits_in_one_call(site):
     site.route("near")
     assert site.sources(15) == ["gpu"] * 15
     assert [len(batch) for batch in site.gpus["near"].batches] == [15]
+
+
+def test_a_crowd_is_split_evenly_among_a_rankers_calls(site):
+    async def unpaced(_):
+        return Speed(1e-6, 1e-6)
+
+    site.gpus["near"].load, site.gpus["near"].rps = unpaced, 100_000
+    site.route("near")
+    assert site.sources(90) == ["gpu"] * 90
+    assert [len(batch) for batch in site.gpus["near"].batches] == [30, 30, 30]
+
+
+def test_a_batch_crosses_to_its_ranker_unchanged_with_each_mask_once():
+    mask = bytes(range(200))
+    batch = [Query("v3", History(b"events", n == 1), 5, [n], mask if n else None) for n in range(9)]
+    assert wire.unpack_batch(wire.pack_batch(batch)) == batch
+    assert wire.pack_batch(batch).count(mask) == 1
+    assert wire.unpack_rankings(wire.pack_rankings([[(7, 0.1)], []])) == [[(7, 0.1)], []]
 
 
 def test_a_batch_names_one_version(site):
