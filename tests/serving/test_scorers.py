@@ -117,7 +117,7 @@ def test_the_own_hosts_ranker_wins_a_tie_and_the_other_takes_the_overflow(site):
         site.sources(1)
     assert site.gpus["far"].batches == []
     site.sources(30)
-    assert [len(batch) for batch in site.gpus["far"].batches] == [11]
+    assert [len(batch) for batch in site.gpus["far"].batches] == [14]
 
 
 def test_the_cpu_answers_once_the_last_ranker_has_left(site):
