@@ -4,9 +4,11 @@ import itertools
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from gputide.models.events.item import Item
+from gputide.models.inference.popular import Popular
 from gputide.serving.lists.composing import popular_near
 from gputide.serving.lists.new_items import merge_counts
 from gputide.serving.lists.shelf import Shelf
@@ -18,7 +20,7 @@ def shelf_knowing(item_ids):
     index = {item_id: n for n, item_id in enumerate(item_ids)}
     model = SimpleNamespace(
         item_ids=item_ids,
-        popular=[(n, 1.0) for n in index.values()],
+        popular=Popular(np.ones(len(index), np.float32)),
         encode=lambda given: [index[item_id] for item_id in given if item_id in index],
     )
     shelf = Shelf(model)
