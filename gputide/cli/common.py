@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import json
+import os
 import re
 import signal
 import sys
@@ -14,7 +15,7 @@ from typing import Annotated, Any
 import typer
 from pydantic_core import to_jsonable_python
 
-from gputide.config.loading import config_of, read_settings
+from gputide.config.loading import STORE_URL_VARIABLE, config_of, read_settings
 from gputide.config.schema import Config
 from gputide.errors import GputideError, UsageError
 from gputide.fabric.drivers.errors import ChassisSettingsError
@@ -45,6 +46,12 @@ class Context:
     @property
     def configured(self) -> frozenset[str]:
         return frozenset(self.settings)
+
+    @property
+    def own_settings(self) -> dict[str, Any]:
+        """Without a store that only the environment names: that is the running site's secret."""
+        inherited = ("store.url", os.getenv(STORE_URL_VARIABLE, "").strip())
+        return dict(pair for pair in self.settings.items() if pair != inherited)
 
     def site(self) -> AdminClient:
         return AdminClient.find(self.state, self.admin_url, self.config.tls.ca_file)

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,13 +54,11 @@ def init(
         raise UsageError(f"{output} exists; choose another with --output, or add --force")
     chassis = {"chassis.driver": driver, "chassis.url": url}
     settings: dict[str, Any] = {
-        **context.settings,
+        **context.own_settings,
         **{key: value for key, value in chassis.items() if value},
     }
     settings = {"schedule.nightly": "02:00"} | {k: v for k, v in settings.items() if v is not None}
     settings.pop("site.hosts", None)
-    if settings.get("store.url") == os.getenv("GPUTIDE_STORE_URL", "").strip():
-        del settings["store.url"]  # It was put there to be kept out of files.
     config = config_of(settings)
     hosts: list[HostSettings] = []
     left_out: list[str] = []

@@ -12,6 +12,7 @@ import typer
 from gputide.cli.common import Context, interrupt_on_signals
 from gputide.cli.importing import Columns, DateOrder, Timezone
 from gputide.cli.parts import run, run_parts
+from gputide.config.loading import config_of
 from gputide.config.schema import Config
 from gputide.errors import GputideError, UsageError
 from gputide.site import described
@@ -94,10 +95,11 @@ def demo(
     _check_floor(context, gpus - 1)
     interrupt_on_signals()
     options = ImportOptions(parse_columns(columns) if columns else {}, date_order, timezone)
+    config = config_of(context.own_settings)
     shop = DemoShop.from_file(events, options) if events else DemoShop.synthetic()
     try:
         with _demo_folder(context) as state, open_view(to_stderr=context.json) as view:
-            result = run_demo(SiteOptions(state, context.config, gpus, port, 0), shop, view)
+            result = run_demo(SiteOptions(state, config, gpus, port, 0), shop, view)
     except KeyboardInterrupt:
         raise GputideError("the demo was stopped before the day was over") from None
     if context.json:

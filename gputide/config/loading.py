@@ -22,6 +22,8 @@ KEYS: dict[str, FieldInfo] = {
     for name, field in type(settings).model_fields.items()
 }
 
+STORE_URL_VARIABLE = "GPUTIDE_STORE_URL"
+
 _SECTIONS = ", ".join(Config.model_fields)
 # What word processors and web pages make of quotes and spaces.
 _PLAIN = str.maketrans("\u201c\u201d\u201e\u2018\u2019\u00a0\u202f", '"""\'\'  ')
@@ -37,7 +39,7 @@ def read_settings(path: Path | None, assignments: Sequence[str]) -> dict[str, An
     if path:
         values = _known(_flatten(_read_toml(path)), where=f"in {path}")
         values = _with_full_paths(values, path.parent)
-    if store_url := os.getenv("GPUTIDE_STORE_URL", "").strip():
+    if store_url := os.getenv(STORE_URL_VARIABLE, "").strip():
         values["store.url"] = store_url
     values |= _known(map(_parse_assignment, assignments), where="in --set")
     return _with_full_paths(values, Path())

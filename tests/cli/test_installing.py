@@ -185,6 +185,13 @@ def test_data_is_never_left_behind_when_a_site_turns_to_a_shared_folder(gputide,
     assert f"mv {state_dir / 'models'} {config.parent / 'shared'}" in run.stderr
 
 
+def test_a_store_in_the_environment_stays_out_of_the_config_file(gputide, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUTIDE_STORE_URL", "redis://:hunter2@127.0.0.1:1")
+    assert gputide("init", URL).exit_code == 0
+    assert "hunter2" not in (tmp_path / "gputide.toml").read_text()
+    assert "hunter2" in load_config(tmp_path / "gputide.toml").store.url
+
+
 def test_a_password_in_an_argument_is_warned_of_and_not_repeated(gputide):
     run = gputide("status", "--set=store.url=redis://:hunter2@127.0.0.1:1")
     assert "GPUTIDE_STORE_URL" in run.stderr
