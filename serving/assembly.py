@@ -24,7 +24,7 @@ from gputide.serving.engine import Engine
 from gputide.serving.meter import Meter
 from gputide.serving.model_watch import follow_live_model, load_first_model
 from gputide.serving.pacing import Pacer
-from gputide.serving.scorers import Scorers
+from gputide.serving.scorers import LEAST_BUDGET_S, Scorers
 from gputide.serving.scoring import Scorer
 from gputide.serving.specs import GatewaySpec
 from gputide.serving.store_client import StoreClient
@@ -85,7 +85,9 @@ async def assemble_gateway(
     # By then the folder also knows its store.
     while not registry.servable_version():
         await asyncio.sleep(0.2)
-    store = StoreClient(functools.partial(open_store, spec.events))
+    store = StoreClient(
+        functools.partial(open_store, spec.events), patience_s=max(spec.threshold_s, LEAST_BUDGET_S)
+    )
     cpu = device_scorer(spec.registry, spec.paced_rps, use_gpu=False, threshold_s=spec.threshold_s)
     engine = Engine(
         store,

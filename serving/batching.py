@@ -160,7 +160,8 @@ class Batcher:
     async def _call(self, lane: Lane, batch: list[_Waiting]) -> None:
         clock = asyncio.get_running_loop().time
         began_s = clock()
-        work_s = len(batch) * lane.slots / self.capacity_rps(lane)
+        # With room for another gateway's batch ahead of it.
+        work_s = max(2 * len(batch), lane.queries_in_flight) / self.capacity_rps(lane)
         try:
             async with asyncio.timeout(work_s + self._patience.answer_s):
                 rankings = await lane.scorer.score([waiting.query for waiting in batch])

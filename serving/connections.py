@@ -32,11 +32,15 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
-        self._sends_by_s = math.inf
+        # A refusal may have gone out before the body had ended.
+        self._sends_by_s = self.clock() + IDLE_S if self.cycle.response_complete else math.inf
 
     def on_response_complete(self) -> None:
         self._corked.flush()
-        self._sends_by_s = min(self._sends_by_s, self.clock() + IDLE_S)
+        if not self.pipeline:
+            self._sends_by_s = min(self._sends_by_s, self.clock() + IDLE_S)
+        elif self._sends_by_s < math.inf:
+            self._sends_by_s = self.clock() + SLOW_S
         super().on_response_complete()
 
     def pause_writing(self) -> None:
@@ -48,7 +52,9 @@ class Connection(HttpToolsProtocol):
         self._reads_by_s = math.inf
 
     def drop_if_overdue(self) -> None:
-        if self.clock() > min(self._sends_by_s, self._reads_by_s):
+        # While a request waits behind another, it is we who do not read.
+        sends_by_s = math.inf if self.pipeline else self._sends_by_s
+        if self.clock() > min(sends_by_s, self._reads_by_s):
             self.transport.abort()
 
 

@@ -51,6 +51,7 @@ class DeviceScorer:
         self._free_memory = free_memory
         self._clock = clock
         self._loaded: dict[str, _Loaded] = {}
+        self._loads: dict[str, asyncio.Task[_Loaded]] = {}
         self._loading = asyncio.Lock()
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="scorer")
 
@@ -73,17 +74,24 @@ class DeviceScorer:
 
     async def _get(self, version: str) -> _Loaded:
         if version not in self._loaded:
-            async with self._loading:
-                if version not in self._loaded:
-                    loaded = await asyncio.to_thread(self._load_and_warm, version)
-                    if len(self._loaded) == _VERSIONS_HELD:
-                        del self._loaded[next(iter(self._loaded))]
-                        # Behind the batches that still hold the dropped version.
-                        self._thread.submit(self._free_memory)
-                    self._loaded[version] = loaded
+            if version not in self._loads:
+                self._loads[version] = asyncio.create_task(self._load(version))
+                self._loads[version].add_done_callback(lambda _: self._loads.pop(version))
+            # It goes on when its caller gives up, or a slow load would start again for ever.
+            return await asyncio.shield(self._loads[version])
         # The version used last is dropped last, which matters after a rollback.
         self._loaded[version] = self._loaded.pop(version)
         return self._loaded[version]
+
+    async def _load(self, version: str) -> _Loaded:
+        async with self._loading:
+            loaded = await asyncio.to_thread(self._load_and_warm, version)
+            if len(self._loaded) == _VERSIONS_HELD:
+                del self._loaded[next(iter(self._loaded))]
+                # Behind the batches that still hold the dropped version.
+                self._thread.submit(self._free_memory)
+            self._loaded[version] = loaded
+            return loaded
 
     def _load_and_warm(self, version: str) -> _Loaded:
         exact = self._measured(self._load_model(version))

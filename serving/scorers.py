@@ -12,7 +12,7 @@ from gputide.serving.scoring import Model, Query, Ranking, Scorer, warm_up_query
 from gputide.serving.speed import Speed
 
 # A stricter SLO is measured as given, but must not make healthy rankers look stalled.
-_LEAST_BUDGET_S = 0.1
+LEAST_BUDGET_S = 0.1
 
 
 class Scorers:
@@ -24,11 +24,11 @@ class Scorers:
         cpu: DeviceScorer,
         connect_ranker: Callable[[str], Scorer] | None,
     ) -> None:
-        budget_s = max(threshold_s, _LEAST_BUDGET_S)
+        budget_s = max(threshold_s, LEAST_BUDGET_S)
         self._budget_s = budget_s
         self._cpu = cpu
         self._cpu_lane = Lane(cpu, Speed(fixed_s=1, each_s=1))  # until a model is loaded
-        # Rankers get only part of the budget, so that the CPU can still answer in time.
+        # Rankers get only part of the budget: unless they are saturated, the CPU has the rest.
         self.rankers = RouteTable(
             host, connect_ranker, Patience(0.2 * budget_s, 0.2 * budget_s, 0.5 * budget_s)
         )

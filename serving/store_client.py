@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -36,9 +37,10 @@ class Changes(NamedTuple):
 
 
 class StoreClient:
-    def __init__(self, open_store: Callable[[], EventStore]) -> None:
+    def __init__(self, open_store: Callable[[], EventStore], patience_s: float) -> None:
+        """A history that has waited `patience_s` for its turn is not read."""
         self._inline = open_store()
-        self._readers = _Workers(open_store, _REMOTE_READERS, "history")
+        self._readers = _Workers(open_store, _REMOTE_READERS, "history", patience_s)
         # Apart, so that a long erasure holds up no event, and no write holds up the catalogue.
         self._writer = _Workers(open_store, 1, "events")
         self._archivist = _Workers(open_store, 1, "archive")
@@ -146,7 +148,14 @@ class _BusyError(StoreUnavailableError):
 class _Workers:
     """Threads that each have the store open."""
 
-    def __init__(self, open_store: Callable[[], EventStore], threads: int, name: str) -> None:
+    def __init__(
+        self,
+        open_store: Callable[[], EventStore],
+        threads: int,
+        name: str,
+        patience_s: float = math.inf,
+    ) -> None:
+        self._patience_s = patience_s
         self._open_store = open_store
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix=name)
         self._own = threading.local()
@@ -167,6 +176,8 @@ class _Workers:
         # Or each caller in the queue would sit out the time-outs of all those before it.
         if queued_at < self._failed_at:
             raise StoreUnavailableError(self._failure)
+        if time.monotonic() - queued_at > self._patience_s:
+            raise _BusyError("it waited too long for the store")
         try:
             if not hasattr(self._own, "store"):
                 self._own.store = self._open_store()

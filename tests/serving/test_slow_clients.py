@@ -32,6 +32,11 @@ def test_slow_clients_are_dropped_soon_and_idle_ones_later(gateway, connect, mon
     with connect(HEAD + b"expect: 100-continue\r\n\r\n") as polite:
         assert polite.recv(1000).startswith(b"HTTP/1.1 100 ")
 
+    refused = connect(HEAD.replace(b"recommend", b"nothing") + b"\r\n")
+    assert refused.recv(10_000).startswith(b"HTTP/1.1 404 ")
+    refused.sendall(b"{}")
+    gateway.ask()  # By now that body has been read.
+
     now_s = SLOW_S + 1
     assert is_dropped(in_the_head)
     assert is_dropped(in_the_body)
@@ -40,5 +45,6 @@ def test_slow_clients_are_dropped_soon_and_idle_ones_later(gateway, connect, mon
 
     now_s = IDLE_S + 1
     assert is_dropped(silent)
+    assert is_dropped(refused)
     patient.sendall(HEAD + b"\r\n{}")
     assert not is_dropped(patient)

@@ -69,7 +69,8 @@ async def _story(rig: Rig) -> Figures:
         "memory_growth": round(growth, 4),
         "latency_back_after_s": back_s,
         "generator": vars(load.strain()),
-        "passed": not report.failed
+        "passed": found.limited_by == "slo"
+        and not report.failed
         and full_rps >= _LEAST_FULL_SHARE * highest_rps
         and growth <= _MOST_GROWTH
         and back_s is not None
@@ -78,7 +79,7 @@ async def _story(rig: Rig) -> Figures:
 
 
 def full_answers_per_s(moments: Sequence[Moment]) -> float:
-    """From the model, on a ranker or on the gateway's CPU."""
+    """From the model, on a ranker or on the gateway's CPU. Late ones count too."""
     return statistics.fmean(
         each.outcomes_rps.get("gpu", 0) + each.outcomes_rps.get("cpu", 0) for each in moments
     )

@@ -18,8 +18,9 @@ from gputide.models.training.dataset import open_dataset
 from gputide.models.training.event_log import read_event_log
 from gputide.models.training.run import train_model
 
-_ROUNDS = 3
-_STEPS_A_ROUND = {"cpu": 60, "cuda": 1000}
+# Many short rounds, since a shared machine's speed changes from one second to the next.
+_ROUNDS = 9
+_STEPS_A_ROUND = {"cpu": 24, "cuda": 400}
 # Enough to move on from the first shard, which is when a worker holds the most of them.
 _STEPS_FOR_MEMORY = 130
 
@@ -29,8 +30,12 @@ def speed(data_dir: Path, folder: Path, device: torch.device) -> dict[str, list[
     settings = TrainingSettings(epochs=1000, max_steps=_STEPS_A_ROUND[device.type])
     rates: dict[str, list[float]] = {"gputide": [], "plain": []}
     for number in range(_ROUNDS):
-        rates["plain"].append(plain_loop(dataset, settings, device))
-        rates["gputide"].append(gputide_loop(dataset, folder / f"run-{number}", settings, device))
+        for name in sorted(rates, reverse=number % 2 == 0):
+            rates[name].append(
+                plain_loop(dataset, settings, device)
+                if name == "plain"
+                else gputide_loop(dataset, folder / f"run-{number}", settings, device)
+            )
     return rates
 
 
