@@ -71,7 +71,7 @@ def choose_shoppers(target: Target, events: Path, wanted: str | None) -> Shopper
         except ModelsError as error:
             raise GputideError(f"{error}; --shoppers made-up needs no stored events") from None
         # One shop's ids are of no use to another's gateway, and none of its business.
-        if shop and 2 * len(set(popular).intersection(shop.item_ids)) > len(popular):
+        if shop and 2 * len(set(popular).intersection(shop.item_ids)) >= len(popular):
             note = f"from {len(shop.user_ids):,} of the imported events"
             return Shoppers("imported", note, shop_requests(shop, Random(0)))
         if shop:
