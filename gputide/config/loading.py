@@ -1,6 +1,5 @@
 """Reads `--config` and `--set`, and refuses a mistake with the nearest thing that is valid."""
 
-import codecs
 import difflib
 import os
 import re
@@ -13,6 +12,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from gputide.config.saved_text import decode_saved
 from gputide.config.schema import SIMULATED_DEFAULTS, Config, with_real_defaults
 from gputide.errors import UsageError
 
@@ -62,9 +62,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raw = path.read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read the config file {path}: {error.strerror}") from None
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # A byte of some other code page is most likely in a comment.
-    text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = decode_saved(raw)
     try:
         return _parse_toml("\n".join(text.splitlines()) + "\n")
     except tomllib.TOMLDecodeError as error:

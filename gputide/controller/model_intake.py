@@ -1,7 +1,6 @@
 """Takes in a model from another machine. The controller itself never runs a model's code."""
 
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Annotated
 import msgspec
 
 from gputide.errors import GputideError, UsageError
+from gputide.fabric.processes.kept import python_module
 from gputide.models.model_info import ModelFacts
 
 MAX_MODEL_BYTES = 2**31
@@ -38,7 +38,7 @@ def try_in_a_child(files: Mapping[str, bytes]) -> None:
     with tempfile.TemporaryDirectory(prefix="gputide-trial-") as folder:
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
-        command = [sys.executable, "-P", "-m", "gputide.models.custom.trial", folder]
+        command = python_module("gputide.models.custom.trial", folder)
         try:
             trial = subprocess.run(
                 command,

@@ -1,11 +1,11 @@
 """The site's secrets. They are kept in files, and never passed as arguments."""
 
-import codecs
 import hmac
 import os
 import secrets
 from pathlib import Path
 
+from gputide.config.saved_text import decode_saved
 from gputide.errors import UsageError
 from gputide.fabric.processes.account import Account
 from gputide.site.settings import SiteSettings
@@ -28,8 +28,7 @@ def read_token(path: Path) -> str:
         raw = path.read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read the token in {path}: {error.strerror}") from None
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    token = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace").strip()
+    token = decode_saved(raw).strip()
     if not (token and token.isascii() and token.isprintable()):
         raise UsageError(f"{path} must hold one token, in ASCII; `openssl rand -hex 32` makes one")
     return token
