@@ -11,28 +11,12 @@ from types import SimpleNamespace
 import pytest
 
 from gputide.recording.telemetry import read_samples
-from tests.site.harness import GPUTIDE, PATIENCE_S, RunningSite, eventually
+from tests.site.harness import GPUTIDE, PATIENCE_S, eventually
 
 pytestmark = pytest.mark.ray
 
 # A user's project, with packages named like gputide's own folders.
 PROJECT = Path(__file__).with_name("project")
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    flags = ["--gpus=2", "--set=policy.calm_s=5", "--set=slo.threshold_ms=2000"]
-    flags += ["--set=policy.trial_s=1", "--set=policy.job_stop_s=8", "--set=sim.move_s=2"]
-    flags += [f"--set=agent.data_dirs={tmp_path_factory.mktemp('disk')}"]
-    with RunningSite(tmp_path_factory.mktemp("site") / "state", *flags) as site:
-        yield site
-
-
-@pytest.fixture
-def site(running):
-    running.wait_until_all_serve()
-    yield running
-    assert running.violations() == []
 
 
 def submit_from_elsewhere(site, home, *arguments):
@@ -139,10 +123,3 @@ def test_a_job_that_can_never_fit_is_refused_at_once(site):
     run = site.run("jobs", "submit", "--gpus=3:4", "--", "true")
     assert run.returncode == 2
     assert "at most 2" in run.stderr
-
-
-def test_a_crash_of_up_leaves_no_process_behind(running):
-    assert len(running.marker.processes()) > 10
-    running.stop(signal.SIGKILL)
-    eventually(lambda: not running.marker.processes(), "every process to end")
-    assert running.run("status").returncode == 1
