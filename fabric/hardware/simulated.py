@@ -6,6 +6,7 @@ import httpx
 
 from gputide.fabric.drivers.credentials import trust
 from gputide.fabric.errors import HostError
+from gputide.fabric.hardware.device_files import DeviceFiles
 from gputide.fabric.telemetry.readings import GpuReading
 
 TIMEOUT_S = 15
@@ -20,8 +21,10 @@ class SimulatedHardware:
         host: str,
         login: tuple[str, str] | None = None,
         ca_file: Path | None = None,
+        devices: DeviceFiles | None = None,
     ) -> None:
         self._host = host
+        self._devices = devices
         self._chassis_url = chassis_url.rstrip("/").removesuffix("/redfish/v1")
         # Calls are rare, and with no connection kept there is nothing to close or to go stale.
         self._http = httpx.Client(
@@ -43,6 +46,9 @@ class SimulatedHardware:
         self._ask("PUT", f"holds/{uuid}")
 
     def release(self, uuid: str) -> None:
+        # Whoever has it open on another host is none of this one's business.
+        if self._devices and uuid in self.visible_gpus():
+            self._devices.require_no_holder(uuid)
         self._ask("DELETE", f"holds/{uuid}")
 
     def readings(self) -> list[GpuReading]:

@@ -17,6 +17,7 @@ from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.lease import RayLease
 from gputide.fabric.drivers.credentials import chassis_login
 from gputide.fabric.hardware.base import Hardware
+from gputide.fabric.hardware.device_files import DeviceFiles
 from gputide.fabric.hardware.pcie import PcieHardware
 from gputide.fabric.hardware.simulated import SimulatedHardware
 from gputide.fabric.processes.kept import KeptProcess, python_module
@@ -63,7 +64,8 @@ def _hardware(plan: SitePlan, host: str) -> Hardware:
     if not plan.simulated:
         return PcieHardware()
     chassis = plan.chassis
-    return SimulatedHardware(chassis.url[0], host, chassis_login(chassis), chassis.ca_file)
+    devices = DeviceFiles(plan.state.run / "devices", [gpu.uuid for gpu in plan.pool.gpus])
+    return SimulatedHardware(chassis.url[0], host, chassis_login(chassis), chassis.ca_file, devices)
 
 
 def _gateways(plan: SitePlan, host: Host, shop: socket.socket) -> Gateways:

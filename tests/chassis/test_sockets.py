@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 import threading
 from types import SimpleNamespace
 
@@ -16,7 +17,8 @@ from gputide.cli.common import Context, add_command
 from gputide.cli.simulator import check_address, simulator
 from gputide.errors import UsageError
 from gputide.fabric.drivers.credentials import PASSWORD_VARIABLE, trust
-from gputide.fabric.errors import HostError
+from gputide.fabric.errors import HeldError, HostError
+from gputide.fabric.hardware.device_files import DeviceFiles
 from gputide.fabric.hardware.simulated import SimulatedHardware
 from gputide.fabric.simulator.app import create_app
 from gputide.fabric.simulator.chassis import SimulatedChassis
@@ -107,6 +109,26 @@ def test_a_gpu_moves_only_once_its_host_has_released_it(served, gputide):
         giver.claim(TWO)
 
 
+def test_a_process_with_the_device_file_open_holds_the_gpu_until_it_ends(served, tmp_path):
+    devices = DeviceFiles(tmp_path / "devices", [ONE, TWO])
+    other, owner = (
+        SimulatedHardware(served.url, host, LOGIN, served.ca_file, devices)
+        for host in served.chassis.hosts
+    )
+    owner.claim(TWO)
+    with (tmp_path / "devices" / TWO).open() as device:
+        holder = subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[device.fileno()])
+    with holder:
+        with pytest.raises(HeldError, match=rf"held by cat \(pid {holder.pid}\)") as refusal:
+            owner.release(TWO)
+        assert refusal.value.pids == {holder.pid}
+        other.release(ONE)
+        other.release(TWO)  # a late repeat
+        assert served.chassis.gpu(TWO).held
+    owner.release(TWO)
+    assert not served.chassis.gpu(TWO).held
+
+
 def test_a_host_needs_the_login_and_a_running_simulator(served, dead_url):
     with pytest.raises(HostError, match="needs a login"):
         SimulatedHardware(served.url, "host-1", ("admin", "wrong"), served.ca_file).visible_gpus()
@@ -114,13 +136,19 @@ def test_a_host_needs_the_login_and_a_running_simulator(served, dead_url):
         SimulatedHardware(dead_url, "host-1").visible_gpus()
 
 
-def test_a_connection_is_really_dropped(served):
+def test_an_unreachable_chassis_drops_connections_but_hosts_keep_their_gpus(served):
+    host = SimulatedHardware(served.url, "host-1", LOGIN, served.ca_file)
     verify = trust(served.url, served.ca_file)
     with httpx.Client(base_url=served.url, auth=LOGIN, verify=verify, trust_env=False) as client:
         client.patch("/sim/faults", json={"unreachable": True})
         try:
             with pytest.raises((httpx.RemoteProtocolError, httpx.ReadError)):
                 client.get("/redfish/v1")
+            assert host.visible_gpus() == [ONE]
+            host.claim(ONE)
+            assert served.chassis.gpu(ONE).held
+            host.release(ONE)
+            assert not served.chassis.gpu(ONE).held
         finally:
             client.delete("/sim/faults")
 
