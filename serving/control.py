@@ -56,6 +56,9 @@ class GatewayState(msgspec.Struct, frozen=True):
     stand_in: bool = False
     # Of its CPU's shortlist, if it uses one.
     cpu_recall: float | None = None
+    # Answers of this run in each latency bucket. The last count is of those beyond the last edge.
+    latency_edges_ms: tuple[float, ...] = ()
+    latency_counts: tuple[int, ...] = ()
 
 
 class GatewayClient:

@@ -5,6 +5,7 @@ import functools
 import os
 import secrets
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -28,6 +29,7 @@ class Meter:
         self._store = store
         self._origins: set[tuple[str, str]] = set()
         self._threshold_s = threshold_s
+        self._edges_s = sorted({*_BUCKETS_S, threshold_s})
         self._counts = Counts(run=secrets.token_hex(8))
         self._speed = GatewaySpeed()
         self._registry = CollectorRegistry()
@@ -46,7 +48,7 @@ class Meter:
         self._latency = Histogram(
             "gputide_recommendation_duration_seconds",
             "From a recommendation's arrival to its answer.",
-            buckets=sorted({*_BUCKETS_S, threshold_s}),
+            buckets=self._edges_s,
             registry=self._registry,
         )
         self._events = Counter(
@@ -112,6 +114,8 @@ class Meter:
             store_problem=self._store.problem,
             stand_in=not scorers.rankers.reachable,
             cpu_recall=scorers.cpu_recall(version),
+            latency_edges_ms=tuple(1000 * edge for edge in self._edges_s),
+            latency_counts=self._latency_counts(),
         )
 
     def exposition(self) -> bytes:
@@ -141,6 +145,12 @@ class Meter:
         model = GaugeMetricFamily("gputide_model_info", "The model served.", labels=["version"])
         model.add_metric([self._engine.model.version], 1)
         yield model
+
+    def _latency_counts(self) -> tuple[int, ...]:
+        """Read from Prometheus's histogram, so that a request is not counted a second time."""
+        (histogram,) = self._latency.collect()
+        up_to = [int(sample.value) for sample in histogram.samples if "le" in sample.labels]
+        return tuple(high - low for low, high in pairwise([0, *up_to]))
 
     def _labels(self, placement: str | None, version: str) -> tuple[str, str]:
         labels = (placement or "", version)

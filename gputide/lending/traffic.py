@@ -24,6 +24,11 @@ class Window(NamedTuple):
         return self.arrivals / self.seconds if self.seconds else 0.0
 
     @property
+    def natural(self) -> bool:
+        """Without a load test."""
+        return self.shoppers >= 0.99 * self.arrivals
+
+    @property
     def answered(self) -> int:
         return self.good + self.missed
 

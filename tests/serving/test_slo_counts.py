@@ -23,3 +23,11 @@ def test_a_late_answer_is_a_miss(start_gateway):
     gateway = start_gateway(threshold_s=1e-9)
     assert not gateway.ask()["degraded"]
     assert counts(gateway) == (1, 0, 1)
+
+
+def test_the_controller_is_told_each_answers_latency_bucket(gateway):
+    gateway.ask()
+    gateway.ask()
+    state = gateway.set_routes()
+    assert len(state["latency_counts"]) == len(state["latency_edges_ms"]) + 1
+    assert sum(state["latency_counts"]) == 2

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gputide.lending.forecast.bursts import Bursts
@@ -77,7 +78,7 @@ class Forecaster:
             self._times, self._samples = [], []
         elif since_s < _SAMPLE_S:
             return
-        natural = steady.shoppers >= 0.99 * steady.arrivals
+        natural = steady.natural
         made = self._sample_at(now_s - since_s / 2 - horizon_s)
         if made and made.natural and natural:
             self._margin.learn(made.forecast_rps, self._level_rps, since_s)
@@ -85,7 +86,7 @@ class Forecaster:
             self._persistence.learn(made.mean_rps, made.level_rps, self._level_rps, since_s)
         self._persistence.follow(self._level_rps, abs(since_s))
         sample = _Sample(
-            self._level_rps, self._persistence.mean_rps, self._peak(now_s, horizon_s), natural
+            self._level_rps, self._persistence.mean_rps, self.bare_rps(now_s, horizon_s), natural
         )
         self._times.append(now_s)
         self._samples.append(sample)
@@ -93,8 +94,8 @@ class Forecaster:
             del self._times[: len(self._times) // 2], self._samples[: len(self._samples) // 2]
 
     def outlook(self, now_s: float, horizon_s: float) -> Outlook:
-        soon = self._peak(now_s, horizon_s)
-        later = self._peak(now_s, horizon_s, beyond_s=self._calm_s)
+        soon = self.bare_rps(now_s, horizon_s)
+        later = self.bare_rps(now_s, horizon_s, beyond_s=self._calm_s)
         recent = self._samples[bisect.bisect_left(self._times, now_s - self._calm_s) :]
         lately = max([soon, *[sample.forecast_rps for sample in recent]])
         margin, burst = self._margin.over(soon), self._bursts.expected_rps(now_s)
@@ -109,7 +110,14 @@ class Forecaster:
             earlier_rps=earlier.level_rps if earlier else self._level_rps,
         )
 
-    def _peak(self, now_s: float, horizon_s: float, beyond_s: float = 0) -> float:
+    def ahead(self, now_s: float, horizon_s: float, times: Iterable[float]) -> list[float | None]:
+        """For people to look at. Beyond the horizon, only earlier days say anything."""
+        soon, level = self.bare_rps(now_s, horizon_s), self._persistence.mean_rps
+        near_s = now_s + horizon_s if self._samples else -math.inf
+        return [soon if at_s <= near_s else self.season.expected_rps(level, at_s) for at_s in times]
+
+    def bare_rps(self, now_s: float, horizon_s: float, beyond_s: float = 0) -> float:
+        """The most load expected within the horizon, without the margin."""
         mean, lasting = self._persistence.mean_rps, self._persistence.share
         base = mean + lasting * (self._level_rps - mean)
         trend = lasting * min(base, self._slope(now_s) * horizon_s)

@@ -92,6 +92,15 @@ class Season:
         peaks = self._peaks(int(start_s // SLOT_S), int(end_s // SLOT_S))
         return max([0.0, *[trust * (peak - level_rps) for trust, peak in peaks]])
 
+    def expected_rps(self, level_rps: float, at_s: float) -> float | None:
+        """The higher of what the two earlier days suggest. None if neither was seen."""
+        slot = int(at_s // SLOT_S)
+        seen = [(lag, self._rps.get(self._earlier_slot(slot, lag.days))) for lag in self._lags]
+        changes = [
+            lag.trust * (lag.scale * rps - level_rps) for lag, rps in seen if rps is not None
+        ]
+        return level_rps + max(changes) if changes else None
+
     def _find_peaks(self, first: int, last: int) -> list[tuple[float, float]]:
         peaks = []
         for lag in self._lags:
