@@ -1,5 +1,6 @@
 """How gputide starts Ray: every flag and variable, with its reason. Imports no Ray."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -9,10 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from gputide.fabric.processes.account import Account
 from gputide.fabric.processes.kept import KeptProcess, python_module
 
 _OBJECT_STORE_BYTES = 80_000_000
+# Ray titles a worker after its task or actor. These are its own.
+_HELPER_TITLES = ("ray::IDLE", "ray::DashboardAgent", "ray::RuntimeEnvAgent")
 
 _EVERY_NODE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -161,6 +166,18 @@ class RayNode(KeptProcess):
             "--max-worker-port=0",
         )
         super().__init__(command, log=log, cwd=folder, env=env, account=account)
+
+    def worker_pids(self) -> set[int]:
+        """The processes that run a task or an actor, and those that they have started."""
+        workers: set[int] = set()
+        for pid in self.pids():  # Parents come first.
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                title = "".join(process.cmdline()[:1])
+                works = title.startswith("ray::") and not title.startswith(_HELPER_TITLES)
+                if works or process.ppid() in workers:
+                    workers.add(pid)
+        return workers
 
     @property
     def joined(self) -> bool:

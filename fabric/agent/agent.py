@@ -11,6 +11,7 @@ from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LeaseStatus
 from gputide.fabric.errors import HeldError, HostError
 from gputide.fabric.hardware.base import Hardware
 from gputide.fabric.telemetry.job import JobReading
+from gputide.fabric.telemetry.work import Workloads
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +20,9 @@ class Lease(Protocol):
     def status(self) -> LeaseStatus: ...
 
     def pids(self) -> Collection[int]: ...
+
+    def working_pids(self) -> Collection[int]:
+        """Without the processes that Ray runs for itself."""
 
     def usage(self) -> JobReading: ...
 
@@ -50,6 +54,10 @@ class Agent:
 
     def leases(self) -> list[LeaseStatus]:
         return [lease.status() for lease in list(self._leases.values())]
+
+    def workloads(self) -> Workloads:
+        leases = list(self._leases.values())
+        return {tuple(lease.status().gpus): lease.working_pids() for lease in leases}
 
     def lease(self, name: str) -> Lease:
         if lease := self._leases.get(name):

@@ -53,7 +53,8 @@ class Services:
     def usage(self, name: str) -> LeaseUsage:
         lease = self.agent.lease(name)
         own = lease.status().gpus
-        gpus = [reading for reading in self.agent.hardware.readings() if reading.uuid in own]
+        # A job is diagnosed, sized and found stalled by these, so a model's figures will not do.
+        gpus = [r for r in self.agent.hardware.readings() if r.uuid in own and not r.simulated]
         return LeaseUsage(gpus=gpus, host=self.read_host(), job=lease.usage(), time=time.time())
 
     def leave_ray(self) -> None:

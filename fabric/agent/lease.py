@@ -57,6 +57,9 @@ class RayLease:
     def pids(self) -> list[int]:
         return [*self._node.pids(), *(self._job.pids() if self._job else ())]
 
+    def working_pids(self) -> list[int]:
+        return [*self._node.worker_pids(), *(self._job.pids() if self._job else ())]
+
     def usage(self) -> JobReading:
         return self._meter.read()
 

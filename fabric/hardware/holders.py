@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from gputide.fabric.errors import HeldError
 from gputide.fabric.hardware.bus import entries, read_text
 from gputide.fabric.hardware.gpus import Gpu, device_node
+from gputide.fabric.telemetry.processes import descriptor_targets
 
 PERSISTENCED = "nvidia-persiste"  # the kernel keeps 15 characters of a name
 
@@ -27,7 +27,7 @@ def find_holders(root: Path, nodes: Collection[Path]) -> dict[int, str]:
     return {
         pid: command_name(root, pid)
         for pid in pids(root)
-        if is_node.search(_open_files(root / f"proc/{pid}"))
+        if is_node.search("\n".join(descriptor_targets(root / f"proc/{pid}")))
         # A mapping holds the device after its descriptor is closed.
         or is_node.search(read_text(root / f"proc/{pid}/maps"))
     }
@@ -53,11 +53,3 @@ def held(uuid: str, holders: Mapping[int, str]) -> HeldError:
         f"{'they have' if len(holders) > 1 else 'that has'} ended.",
         holders,
     )
-
-
-def _open_files(process: Path) -> str:
-    targets = []
-    for descriptor in entries(process / "fd"):
-        with suppress(OSError):
-            targets.append(str(descriptor.readlink()))
-    return "\n".join(targets)

@@ -1,12 +1,15 @@
 """A simulated host's hardware: it sees whatever the simulated chassis has given it."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import httpx
 
 from gputide.fabric.drivers.credentials import trust
 from gputide.fabric.errors import HostError
 from gputide.fabric.hardware.device_files import DeviceFiles
+from gputide.fabric.hardware.gauges import Gauges
 from gputide.fabric.telemetry.readings import GpuReading
 
 TIMEOUT_S = 15
@@ -22,11 +25,13 @@ class SimulatedHardware:
         login: tuple[str, str] | None = None,
         ca_file: Path | None = None,
         devices: DeviceFiles | None = None,
+        gauges: Gauges | None = None,
     ) -> None:
         self._host = host
         self._devices = devices
+        self._gauges = gauges
         self._chassis_url = chassis_url.rstrip("/").removesuffix("/redfish/v1")
-        # Calls are rare, and with no connection kept there is nothing to close or to go stale.
+        # Calls are few, and with no connection kept there is nothing to close or to go stale.
         self._http = httpx.Client(
             auth=login,
             verify=trust(chassis_url, ca_file),
@@ -39,8 +44,10 @@ class SimulatedHardware:
         return list(self._ask("GET", "gpus").json())
 
     def admit(self, uuid: str) -> None:
-        if uuid not in self.visible_gpus():
+        if not (port := self._carry({}).get(uuid)):
             raise HostError(f"This host does not see {uuid}.")
+        if not port["link_up"]:
+            raise HostError(f"The link to {uuid} is down; bring it up through /sim/ports.")
 
     def claim(self, uuid: str) -> None:
         self._ask("PUT", f"holds/{uuid}")
@@ -52,12 +59,18 @@ class SimulatedHardware:
         self._ask("DELETE", f"holds/{uuid}")
 
     def readings(self) -> list[GpuReading]:
-        """None: there is no device to measure, and invented figures could pass for real ones."""
-        return []
-
-    def _ask(self, method: str, path: str) -> httpx.Response:
         try:
-            reply = self._http.request(method, f"{self._chassis_url}/sim/hosts/{self._host}/{path}")
+            return self._gauges.read(self._carry) if self._gauges else []
+        except HostError:  # `visible_gpus` tells of it.
+            return []
+
+    def _carry(self, traffic: Mapping[str, tuple[int, int]]) -> dict[str, dict[str, Any]]:
+        return dict(self._ask("POST", "traffic", traffic).json())
+
+    def _ask(self, method: str, path: str, body: object = None) -> httpx.Response:
+        url = f"{self._chassis_url}/sim/hosts/{self._host}/{path}"
+        try:
+            reply = self._http.request(method, url, json=body)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise HostError(
                 f"{self._host} cannot reach the simulated chassis at {self._chassis_url} "

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from starlette.requests import Request
@@ -14,6 +14,8 @@ from gputide.fabric.simulator.faults import BadFaultError, Faults, Luck
 from gputide.fabric.simulator.redfish.errors import RequestError, parse_body
 from gputide.fabric.simulator.switch import Port, Switch
 
+_Bytes = Annotated[int, msgspec.Meta(ge=0)]
+
 
 class SimRoutes:
     """A host goes by its own name, or by the one that its protocol gives it in `host_names`."""
@@ -21,6 +23,7 @@ class SimRoutes:
     def __init__(self, switch: Switch, luck: Luck, host_names: Mapping[str, str]) -> None:
         self._chassis = switch.chassis
         self._ports = switch.ports
+        self._carry = switch.carry
         self._luck = luck
         self._hosts = {name: host for host, name in host_names.items()}
 
@@ -28,6 +31,7 @@ class SimRoutes:
         return [
             Route("/sim/hosts/{host}/gpus", self._visible_gpus),
             Route("/sim/hosts/{host}/holds/{uuid}", self._hold, methods=["PUT", "DELETE"]),
+            Route("/sim/hosts/{host}/traffic", self._traffic, methods=["POST"]),
             Route("/sim/violations", self._violations),
             Route("/sim/faults", self._faults, methods=["GET", "PATCH", "DELETE"]),
             Route("/sim/ports/{name}", self._set_port, methods=["PATCH"]),
@@ -40,6 +44,16 @@ class SimRoutes:
         act = self._chassis.hold if request.method == "PUT" else self._chassis.release
         act(request.path_params["uuid"], self._host(request))
         return Response(status_code=204)
+
+    async def _traffic(self, request: Request) -> Response:
+        host, traffic = (
+            self._host(request),
+            await parse_body(request, dict[str, tuple[_Bytes, _Bytes]]),
+        )
+        gpus = self._chassis.gpus_on(host)
+        for gpu in gpus:
+            self._carry(host, gpu.id, *traffic.get(gpu.uuid, (0, 0)))
+        return JSONResponse({gpu.uuid: asdict(self._ports[gpu.id]) for gpu in gpus})
 
     async def _violations(self, _: Request) -> Response:
         return JSONResponse([asdict(violation) for violation in self._chassis.violations])

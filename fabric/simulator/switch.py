@@ -14,7 +14,7 @@ Outcome = Literal["done", "done, but say it failed", "partly done"]
 
 @dataclass
 class Port:
-    """No data crosses a simulated link, so the counters stay at zero unless they are set."""
+    """It counts as the switch does: `rx_bytes` came from the host or GPU at its far end."""
 
     link_up: bool = True
     width: int = 16
@@ -32,6 +32,15 @@ class Switch:
         self._delays = delays
         self._luck = luck
         self._writing = asyncio.Lock()
+
+    def carry(self, host: str, gpu: str, bytes_in: int, bytes_out: int) -> None:
+        """Counts what went from a host into a GPU, and back."""
+        uplink, downlink = self.ports[host], self.ports[gpu]
+        if downlink.link_up:
+            uplink.rx_bytes += bytes_in
+            downlink.tx_bytes += bytes_in
+            downlink.rx_bytes += bytes_out
+            uplink.tx_bytes += bytes_out
 
     async def wait_for_listing(self) -> None:
         if delay_s := self._delays.listing_s():

@@ -67,6 +67,16 @@ def usage_of(process: psutil.Process, before: Usage | None) -> Usage | None:
     return Usage(times.user + times.system, *counts, in_io, threads)
 
 
+def descriptor_targets(process: str | Path) -> list[str]:
+    """What the process with that folder under /proc has open."""
+    targets = []
+    with contextlib.suppress(OSError), os.scandir(f"{process}/fd") as descriptors:
+        for descriptor in descriptors:
+            with contextlib.suppress(OSError):
+                targets.append(str(Path(descriptor).readlink()))
+    return targets
+
+
 def allowed_cores(processes: Sequence[psutil.Process], root: Path = Path("/")) -> float | None:
     cores: set[int] = set()
     for process in processes:

@@ -23,6 +23,8 @@ class GpuReading:
     replays: int | None = None
     # It has fallen off the bus.
     lost: bool = False
+    # There is no device: the figures stand for work that a CPU does in its place.
+    simulated: bool = False
 
 
 @dataclass(frozen=True)

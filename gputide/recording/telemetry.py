@@ -23,7 +23,7 @@ _MOST_BYTES = 4_000_000
 class Sample:
     time: float | None = None  # seconds since 1970
     attempt: int = 1
-    # How many GPUs the job has. Simulated ones have no readings.
+    # How many GPUs the job has. Simulated ones have no readings here.
     num_gpus: int | None = None
     simulated: bool = False
     gpus: tuple[GpuReading, ...] = ()
@@ -36,6 +36,9 @@ class Sample:
 
 
 def append_sample(path: Path, sample: Sample) -> None:
+    """A simulated switch's figures are left out, as nothing may be concluded from them."""
+    if sample.simulated:
+        sample = dataclasses.replace(sample, ports=())
     append_line(path, {"version": VERSION, **_brief(sample)})
 
 

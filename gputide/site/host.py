@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import nullcontext
 
 from gputide.doctor.host import preflight
@@ -18,12 +19,14 @@ from gputide.fabric.agent.lease import RayLease
 from gputide.fabric.drivers.credentials import chassis_login
 from gputide.fabric.hardware.base import Hardware
 from gputide.fabric.hardware.device_files import DeviceFiles
+from gputide.fabric.hardware.gauges import Gauges
 from gputide.fabric.hardware.pcie import PcieHardware
 from gputide.fabric.hardware.simulated import SimulatedHardware
 from gputide.fabric.processes.kept import KeptProcess, python_module
 from gputide.fabric.staging.process import CopierProcess
 from gputide.fabric.staging.stager import Stager
 from gputide.fabric.telemetry.host import HostMeter
+from gputide.fabric.telemetry.work import Workloads
 from gputide.serving.specs import GatewaySpec, RankerSpec, gateway_resource
 from gputide.site.http import serve
 from gputide.site.layout import agent_account
@@ -47,8 +50,9 @@ def run_agent(
     host = Host(name, own.ip, plan.cluster, state.logs, agent_account(config), rankers)
     no_ray_starts = nullcontext if plan.simulated else host.no_ray_starts
     copier = functools.partial(CopierProcess, state.logs / "staging.log", host.account)
-    services = Services(
-        agent=Agent(_hardware(plan, name), functools.partial(RayLease, host), no_ray_starts),
+    hardware = _hardware(plan, name, lambda: services.agent.workloads())
+    services: Services = Services(
+        agent=Agent(hardware, functools.partial(RayLease, host), no_ray_starts),
         read_host=HostMeter().read,
         preflight=functools.partial(preflight, config, name),
         stager=Stager(state.jobs, config.agent.data_dirs, copier, host.account),
@@ -60,12 +64,14 @@ def run_agent(
     asyncio.run(serve(create_app(services, state.site_token.read_text()), api, tls))
 
 
-def _hardware(plan: SitePlan, host: str) -> Hardware:
+def _hardware(plan: SitePlan, host: str, workloads: Callable[[], Workloads]) -> Hardware:
     if not plan.simulated:
         return PcieHardware()
     chassis = plan.chassis
     devices = DeviceFiles(plan.state.run / "devices", [gpu.uuid for gpu in plan.pool.gpus])
-    return SimulatedHardware(chassis.url[0], host, chassis_login(chassis), chassis.ca_file, devices)
+    return SimulatedHardware(
+        chassis.url[0], host, chassis_login(chassis), chassis.ca_file, devices, Gauges(workloads)
+    )
 
 
 def _gateways(plan: SitePlan, host: Host, shop: socket.socket) -> Gateways:

@@ -1,5 +1,6 @@
 """Simulated hosts, the real driver and the commands, against the simulator on a real socket."""
 
+import itertools
 import json
 import socket
 import subprocess
@@ -19,11 +20,13 @@ from gputide.errors import UsageError
 from gputide.fabric.drivers.credentials import PASSWORD_VARIABLE, trust
 from gputide.fabric.errors import HeldError, HostError
 from gputide.fabric.hardware.device_files import DeviceFiles
+from gputide.fabric.hardware.gauges import Gauges
 from gputide.fabric.hardware.simulated import SimulatedHardware
 from gputide.fabric.simulator.app import create_app
 from gputide.fabric.simulator.chassis import SimulatedChassis
 from gputide.fabric.simulator.options import SimulatorOptions
 from gputide.fabric.simulator.server import create_server
+from gputide.fabric.telemetry.work import Counters
 from gputide.site.claims import listen, lock_state
 from gputide.state import StateFolder
 from tests.chassis.wire import ONE, TWO
@@ -127,6 +130,32 @@ def test_a_process_with_the_device_file_open_holds_the_gpu_until_it_ends(served,
         assert served.chassis.gpu(TWO).held
     owner.release(TWO)
     assert not served.chassis.gpu(TWO).held
+
+
+def test_the_ports_count_a_gpus_traffic_and_its_reading_shows_its_link(served):
+    totals = (Counters(0, 0, 500 * n, 20 * n) for n in itertools.count())
+    gauges = Gauges(lambda: {(TWO,): [1]}, lambda _: {1: next(totals)}, itertools.count().__next__)
+    host = SimulatedHardware(served.url, "host-2", LOGIN, served.ca_file, gauges=gauges)
+    verify = trust(served.url, served.ca_file)
+    with httpx.Client(base_url=served.url, auth=LOGIN, verify=verify, trust_env=False) as client:
+
+        def port(name, **values):
+            found = client.patch(f"/sim/ports/{name}", json=values).json()
+            return found["rx_bytes"], found["tx_bytes"]
+
+        host.readings()
+        port("gpu-2", width=4, replays=3)
+        [narrow] = host.readings()
+        assert (narrow.link_width, narrow.max_link_width, narrow.replays) == (4, 16, 3)
+        assert (port("host-1"), port("host-2"), port("gpu-2")) == ((0, 0), (500, 20), (20, 500))
+
+        port("gpu-2", link_up=False)
+        try:
+            assert host.readings()[0].lost
+            with pytest.raises(HostError, match="is down"):
+                host.admit(TWO)
+        finally:
+            assert port("gpu-2", link_up=True, width=16) == (20, 500)
 
 
 def test_a_host_needs_the_login_and_a_running_simulator(served, dead_url):

@@ -73,6 +73,9 @@ class FakeLease:
     def pids(self):
         return [id(self)]
 
+    def working_pids(self):
+        return self.pids()
+
     def usage(self):
         return JobReading(cores_used=1.5)
 

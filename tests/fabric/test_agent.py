@@ -12,7 +12,7 @@ from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest
 from gputide.fabric.errors import FencedError, HeldError, HostError
 from gputide.fabric.simulator.chassis import SimulatedChassis
-from gputide.fabric.telemetry.readings import HostReading
+from gputide.fabric.telemetry.readings import GpuReading, HostReading
 from tests.fabric.fake_host import ChassisHardware, FakeLease
 from tests.fabric.route_walk import TOKEN, client_of
 
@@ -46,6 +46,14 @@ def app(agent):
 @pytest.fixture
 def client(app):
     return AgentClient(client_of(app), "host-1", "", TOKEN, "control:/state")
+
+
+def test_simulated_readings_are_shown_but_never_passed_off_as_a_jobs(run, client, agent):
+    run(client.start_lease("train", TRAINING))
+    for simulated in (False, True):
+        readings = agent.hardware.telemetry = [GpuReading(GPU, utilization=0, simulated=simulated)]
+        assert run(client.status()).readings == readings
+        assert run(client.usage("train")).gpus == ([] if simulated else readings)
 
 
 def test_a_lease_runs_a_job_and_then_lets_its_gpu_go(run, client, agent, chassis):

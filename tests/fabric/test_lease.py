@@ -81,6 +81,22 @@ def test_a_job_gets_its_gpus_and_its_real_home_and_is_told_to_stop(host, start, 
         assert "GPUTIDE_TOKEN=the operator's" not in environment
 
 
+def test_workers_their_children_and_the_job_work_but_rays_own_processes_do_not(
+    start, tmp_path, monkeypatch
+):
+    script = f"""
+        (exec -a ray::DashboardAgent sleep 120) & (exec -a ray::IDLE sleep 120) &
+        (exec -a ray::Worker sh -c 'sleep 120 & echo $$ $! > {tmp_path}/workers; wait') &
+        {RAY_START}"""
+    monkeypatch.setattr(ray_nodes, "python_module", lambda *args: ["bash", "-c", script, *args])
+    (tmp_path / "workers").touch()
+    lease = start(purpose="training", gpus=["GPU-a"])
+    lease.start_job(job(tmp_path, "echo $$; exec sleep 120"))
+    said = [wait_for((tmp_path / name).read_text) for name in ("workers", "output.log")]
+    assert set(lease.working_pids()) == set(map(int, "".join(said).split()))
+    assert len(lease.pids()) == 6
+
+
 def test_a_lease_ends_with_its_job_and_the_next_is_not_told_to_stop(host, start, tmp_path):
     lease = start(purpose="training", gpus=["GPU-a"])
     lease.start_job(job(tmp_path, "echo $$; exec sleep 120"))
