@@ -72,6 +72,9 @@ class JobQueue:
         """In the order of the queue."""
         return sorted(self._unfinished.values(), key=lambda job: -job.priority)
 
+    def count_by_state(self) -> dict[str, int]:
+        return dict(self._database.execute("SELECT state, count(*) FROM jobs GROUP BY state"))
+
     def last_retraining(self) -> Job | None:
         ran = [job for job in self._select("WHERE state = 'succeeded'") if not job.command]
         return ran[-1] if ran else None

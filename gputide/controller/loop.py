@@ -55,6 +55,7 @@ class Controller:
         # From the GPUs' arrival until the job worked, in the last loan.
         self.job_start_s: float | None = None
         self._clock = training_host.clock
+        self.reconciled_at_s = self._clock()
         self.recalls = RecallTimer(lender, journal, measurements, self._clock)
         self._routing = routing
         self._watch = watch
@@ -93,6 +94,7 @@ class Controller:
         self._borrower.grow_if_ready(self.lender.policy.job_stop_s)
         self.lineup.prepare(self.decision)
         self._end_lapsed_moves()
+        self.reconciled_at_s = self._clock()
 
     def observe(self) -> Snapshot:
         return self.lender.snapshot(self._pool(), self._wall_s())
