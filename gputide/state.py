@@ -67,6 +67,10 @@ class StateFolder:
         return self.root / "journal.sqlite"
 
     @property
+    def telemetry(self) -> Path:
+        return self.root / "telemetry.sqlite"
+
+    @property
     def admin_token(self) -> Path:
         return self.root / "admin.token"
 

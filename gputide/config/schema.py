@@ -10,6 +10,7 @@ from gputide.lending.settings import PolicySettings, ScheduleSettings
 from gputide.models.events.settings import StoreSettings
 from gputide.models.settings import ModelSettings, TrainingSettings
 from gputide.models.storage.settings import StorageSettings
+from gputide.monitoring.settings import TelemetrySettings
 from gputide.serving.settings import ApiSettings, RankerSettings, SloSettings
 from gputide.site.settings import AdminSettings, SiteSettings, TlsSettings
 
@@ -44,6 +45,7 @@ class Config(BaseModel, frozen=True, extra="forbid"):
     training: TrainingSettings = TrainingSettings()
     model: ModelSettings = ModelSettings()
     ranker: RankerSettings = RankerSettings()
+    telemetry: TelemetrySettings = TelemetrySettings()
     sim: SimSettings = SimSettings()
 
     @property

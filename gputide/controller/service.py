@@ -85,6 +85,7 @@ async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[No
         _every(_POLL_LOCAL_S, watch.look_at_ray),
         _every(_POLL_LOCAL_S, functools.partial(asyncio.to_thread, reporter.read_registry)),
         _every(_RECORD_FACTS_S, record_facts),
+        parts.recorder.run(),
         *(mover.run() for mover in controller.movers),
     ]
     tasks = [asyncio.ensure_future(loop) for loop in loops]

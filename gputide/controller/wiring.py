@@ -15,7 +15,9 @@ from gputide.controller.mover import Mover, MoverTiming
 from gputide.controller.order_desk import OrderDesk
 from gputide.controller.overrides import Overrides
 from gputide.controller.pool import Pool
+from gputide.controller.recorder import Recorder
 from gputide.controller.routing import Routing
+from gputide.controller.sampler import Sampler
 from gputide.controller.staging import Staging
 from gputide.controller.steps import Steps
 from gputide.controller.training_host import TrainingHost
@@ -25,6 +27,7 @@ from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.drivers.base import ChassisDriver
 from gputide.lending.forecast.season import Season
 from gputide.lending.lender import Lender
+from gputide.monitoring.writer import TelemetryWriter
 from gputide.serving.control import GatewayClient, GatewayState
 from gputide.serving.ray_serve.scaler import RankerScaler
 
@@ -98,6 +101,13 @@ class Parts:
             measurements=self.measurements,
         )
         self.orders = OrderDesk(self.controller, self.overrides, config.schedule, [*around.agents])
+        writer = TelemetryWriter(
+            around.workspaces.state.telemetry,
+            config.telemetry.keep_days,
+            simulated=around.workspaces.simulated,
+        )
+        sampler = Sampler(self.controller, self.routing, self.watch, clock)
+        self.recorder = Recorder(sampler, writer, around.now)
 
     def _take_reading(self, states: Sequence[GatewayState]) -> None:
         counts, queued = [state.counts for state in states], sum(state.queued for state in states)

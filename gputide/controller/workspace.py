@@ -56,7 +56,7 @@ def upload_path(state: StateFolder, upload: str) -> Path:
 class Workspaces:
     def __init__(self, state: StateFolder, config: Config, *, simulated: bool) -> None:
         self.simulated = simulated
-        self._state = state
+        self.state = state
         self._config = config
         # A preparation that was given up on leaves its thread running.
         self._changing = threading.Lock()
@@ -83,7 +83,7 @@ class Workspaces:
 
     def listings(self, job_ids: Sequence[str]) -> Wanted:
         """Of those whose data is there."""
-        found = {name: listing_of(self._state.jobs / name / "data") for name in job_ids}
+        found = {name: listing_of(self.state.jobs / name / "data") for name in job_ids}
         return {name: listing for name, listing in found.items() if _EVENTS in listing}
 
     def lease(self, job: Job, gpus: list[str], staged: Path | None) -> LeaseRequest:
@@ -107,11 +107,11 @@ class Workspaces:
 
     def launch(self, job: Job) -> JobRequest:
         settings = self._config.training.model_dump_json()
-        retrain = python_module("gputide.retraining.ray_job", str(self._state.models), settings)
+        retrain = python_module("gputide.retraining.ray_job", str(self.state.models), settings)
         return JobRequest(
             command=job.command or retrain,
             cwd=self._folder(job, "code"),
-            log=log_path(self._state, job.id),
+            log=log_path(self.state, job.id),
             id=job.id,
         )
 
@@ -122,7 +122,7 @@ class Workspaces:
     def traces_of_work(self, job: Job) -> object:
         """A value that changes whenever the job prints, or writes in its run folder."""
         newest_ns = size = 0
-        for path in (log_path(self._state, job.id), *self._folder(job, "run").rglob("*")):
+        for path in (log_path(self.state, job.id), *self._folder(job, "run").rglob("*")):
             with contextlib.suppress(OSError):  # The job may be renaming it.
                 found = path.lstat()
                 newest_ns, size = max(newest_ns, found.st_mtime_ns), size + found.st_size
@@ -135,10 +135,10 @@ class Workspaces:
             log.debug("a sample of %s is lost: %s", job.id, error)
 
     def diagnosis(self, job: Job) -> Diagnosis:
-        return diagnose_job(self._state.jobs / job.id)
+        return diagnose_job(self.state.jobs / job.id)
 
     def last_error(self, job: Job) -> str | None:
-        return aftermath.last_error(log_path(self._state, job.id))
+        return aftermath.last_error(log_path(self.state, job.id))
 
     def lost_work(self, job: Job, told: datetime, killed: datetime) -> aftermath.Loss:
         times = (each.timestamp() for each in (job.ledger.began or told, told, killed))
@@ -147,26 +147,26 @@ class Workspaces:
     def sweep(self, ended: Sequence[Job], in_use: Sequence[Job]) -> None:
         """Removes the data and the uploads that no job needs. What jobs wrote stays."""
         with self._changing:
-            for data in list(self._state.jobs.glob("*/data")):
+            for data in list(self.state.jobs.glob("*/data")):
                 if all(job.id != data.parent.name for job in in_use):
                     shutil.rmtree(data, ignore_errors=True)
-        for path in list(self._state.uploads.glob("*")):
+        for path in list(self.state.uploads.glob("*")):
             if all(job.upload != path.stem for job in in_use):
                 is_old = time.time() - path.stat().st_mtime > _UNCLAIMED_S
                 if is_old or any(job.upload == path.stem for job in ended):
                     path.unlink(missing_ok=True)
 
     def _export(self, job: Job, data: Path) -> None:
-        export_events(self._state, data, for_model=not job.command)
+        export_events(self.state, data, for_model=not job.command)
 
     def _unpack(self, job: Job) -> None:
         partial = self._folder(job, "code.partial")
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
         if job.upload:
-            with tarfile.open(upload_path(self._state, job.upload)) as archive:
+            with tarfile.open(upload_path(self.state, job.upload)) as archive:
                 archive.extractall(partial, filter="data")
         partial.rename(self._folder(job, "code"))
 
     def _folder(self, job: Job, name: str) -> Path:
-        return self._state.jobs / job.id / name
+        return self.state.jobs / job.id / name
