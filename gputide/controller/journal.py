@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -34,6 +35,9 @@ class Journal:
     def __init__(self, database: sqlite3.Connection, now: Callable[[], datetime] = utc_now) -> None:
         self._database = database
         self._now = now
+        # Of all entries, by action and code, so that a restart of the controller loses none.
+        rows = database.execute("SELECT action, code, count(*) FROM entries GROUP BY action, code")
+        self.counts: Counter[tuple[str, ...]] = Counter({row[:2]: row[2] for row in rows})
 
     def record(self, action: str, code: str, reason: str, job_id: str | None = None) -> None:
         log.info("%s: %s", action, reason)
@@ -41,6 +45,7 @@ class Journal:
             "INSERT INTO entries (time, action, code, reason, job_id) VALUES (?, ?, ?, ?, ?)",
             (self._now().isoformat(), action, code, reason, job_id),
         )
+        self.counts[action, code] += 1
 
     def entries(self, limit: int, after: int = 0) -> list[Entry]:
         """The newest `limit` entries after the one with that id, oldest first."""

@@ -33,6 +33,10 @@ class RecallTimer:
         self._kept = kept
         self._clock = clock
         self._running: list[_Recall] = []
+        # When each was recalled. A recall is over once its GPU is in quarantine, but this is not.
+        self._awaited: dict[Mover, float] = {}
+        # Of the recalls that this controller has measured.
+        self.durations_s: list[float] = []
         self._recent = kept.recalls(RECALLS_REMEMBERED)
         for recall in self._recent:
             lender.measured_recall(recall.took_s)
@@ -56,8 +60,14 @@ class RecallTimer:
     def begin(self, movers: Sequence[Mover]) -> None:
         moves = not all(mover.on_trial for mover in movers)
         self._running.append(_Recall(self._clock(), movers, moves))
+        self._awaited = dict.fromkeys(movers, self._clock()) | self._awaited
+
+    def awaited_s(self, mover: Mover) -> float:
+        """How long ago it was recalled, if it has not served since."""
+        return self._clock() - self._awaited[mover] if mover in self._awaited else 0
 
     def check(self) -> None:
+        self._awaited = {m: at_s for m, at_s in self._awaited.items() if m.use != "serving"}
         self._running = [recall for recall in self._running if not self._is_over(recall)]
 
     def _is_over(self, recall: _Recall) -> bool:
@@ -89,6 +99,7 @@ class RecallTimer:
             time=utc_now(), gpus=len(recall.movers), took_s=round(took_s, 2), phases_s=phases
         )
         self._kept.record_recall(times)
+        self.durations_s.append(took_s)
         self._recent = [*self._recent, times][-RECALLS_REMEMBERED:]
         self._lender.measured_recall(took_s)
         return times

@@ -4,8 +4,9 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 
+from gputide.controller.metrics import controller_metrics
 from gputide.controller.status import (
     CapacityStatus,
     DecisionStatus,
@@ -22,7 +23,7 @@ from gputide.lending.capacity import Capacity
 from gputide.lending.snapshot import PoolView
 from gputide.lending.traffic import Window
 from gputide.models.errors import ModelsError
-from gputide.models.registry import Registry
+from gputide.models.registry import ModelInfo, Registry
 from gputide.serving.control import GatewayState
 from gputide.site.plan import SitePlan
 from gputide.site.record import read_processes
@@ -37,7 +38,7 @@ class Reporter:
         self._controller = parts.controller
         self._registry = Registry(plan.state.models)
         self._live_version: str | None = None
-        self._synthetic: set[str] = set()
+        self._models: dict[str, ModelInfo] = {}
 
     def status(self) -> Status:
         plan, snapshot, decision = self._plan, self._controller.observe(), self._controller.decision
@@ -128,38 +129,24 @@ class Reporter:
 
     def collect(self) -> Iterator[Metric]:
         status = self.status()
-        gpus = GaugeMetricFamily("gputide_gpus", "GPUs, by use.", labels=["use"])
-        for use in ("serving", "training", "moving", "quarantined"):
-            gpus.add_metric([use], sum(gpu.use == use for gpu in status.gpus))
-        yield gpus
-        yield GaugeMetricFamily(
-            "gputide_capacity_requests_per_second",
-            "What serving holds within the SLO.",
-            value=status.capacity_rps,
-        )
-        yield GaugeMetricFamily(
-            "gputide_forecast_requests_per_second",
-            "The most load expected within the time of a recall, with the margin.",
-            value=status.forecast.peak_rps,
-        )
-        if recall := status.last_recall:
-            help_text = "The last recall's time, by phase and in total."
-            times = GaugeMetricFamily("gputide_last_recall_seconds", help_text, labels=["phase"])
-            for phase, seconds in {**recall.phases_s, "total": recall.took_s}.items():
-                times.add_metric([phase], seconds)
-            yield times
+        model = self._models.get(status.model_version or "")
+        schedule, created = self._plan.config.schedule, model.created if model else None
+        return controller_metrics(self._parts, status, schedule, created)
 
     def _model(self, gateways: Sequence[GatewayState]) -> tuple[str | None, bool]:
         """Its version, and whether it is synthetic."""
         version = gateways[0].model_version if gateways else self._live_version
-        return version, version in self._synthetic
+        return version, version in self._models and self._models[version].synthetic
 
     def read_registry(self) -> None:
         """Call it in a thread: a shared folder can hang. A damaged one must not hide the rest."""
         with contextlib.suppress(ModelsError, OSError):
-            self._live_version = version = self._registry.live_version()
-            if version and self._registry.info(version).synthetic:
-                self._synthetic.add(version)
+            self._live_version = self._registry.live_version()
+        served = {state.model_version for state in self._parts.routing.heard.values() if state}
+        for version in {self._live_version, *served}:
+            with contextlib.suppress(ModelsError, OSError):
+                if version and version not in self._models:  # A version never changes.
+                    self._models[version] = self._registry.info(version)
 
     def _gateway_problems(self, silent_s: float) -> Iterator[str]:
         heard = self._parts.routing.heard

@@ -14,6 +14,8 @@ from gputide.fabric.errors import ChassisError, FencedError, HostError
 from gputide.fabric.telemetry.readings import GpuReading, PortCounters, PortReading
 
 _MISSES_TO_BE_DOWN = 2
+# A look that hangs leaves the one before in place. The slowest chassis answers well within this.
+_RECENT_S = 30
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Watch:
         # Only those that answered the last time; the others are in `host_problems`.
         self.hosts: dict[str, HostSight] = {}
         self.host_problems: dict[str, str] = {}
+        self._started_at_s = clock()
+        self._heard_at_s = dict.fromkeys(agents, self._started_at_s)
         self.ports: list[PortReading] = []
         self._ports_at_s = -math.inf
         self._inventory = Inventory((), ())
@@ -58,6 +62,19 @@ class Watch:
     def reading(self, uuid: str) -> GpuReading | None:
         readings = (each for sight in self.hosts.values() for each in sight.status.readings)
         return next((reading for reading in readings if reading.uuid == uuid), None)
+
+    def recent_sight(self, host: str) -> HostSight | None:
+        return self.hosts.get(host) if self.host_silent_s(host) <= _RECENT_S else None
+
+    def recent_ports(self) -> list[PortReading]:
+        return self.ports if self._clock() - self._ports_at_s <= _RECENT_S else []
+
+    def host_silent_s(self, host: str) -> float:
+        """Since its last answer, or else since the controller started."""
+        return self._clock() - self._heard_at_s.get(host, -math.inf)
+
+    def chassis_silent_s(self) -> float:
+        return self._clock() - max(self._inventory_at_s, self._started_at_s)
 
     def has_left(self, name: str, host: str, since_s: float) -> bool:
         """Whether the chassis, asked after `since_s`, had the GPU anywhere but on that host."""
@@ -81,6 +98,7 @@ class Watch:
         try:
             leases = await agent.leases()
             self.hosts[host] = HostSight(at_s, await agent.status(), leases)
+            self._heard_at_s[host] = at_s
             self.host_problems.pop(host, None)
         except HostError as error:
             self.hosts.pop(host, None)
