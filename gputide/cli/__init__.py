@@ -10,6 +10,7 @@ from gputide.cli import (
     bench_storage,
     bench_training,
     diagnosing,
+    drilling,
     evaluating,
     fabric,
     importing,
@@ -55,6 +56,7 @@ add_command(app, "evaluate", evaluating.evaluate)
 add_command(app, "diagnose", diagnosing.diagnose, remote=True)
 add_command(app, "simulate", simulating.simulate)
 add_command(app, "loadtest", load.loadtest, remote=True)
+add_command(app, "drill", drilling.drill)
 add_command(app, "simulator", simulator.simulator, reports=False)
 
 jobs_app = typer.Typer(help="Run your own training on lent GPUs.", no_args_is_help=True)

@@ -80,17 +80,23 @@ class _Claims:
 @contextlib.contextmanager
 def lay_out_simulated(options: SiteOptions) -> Iterator[Layout]:
     state, chassis = options.state, SimulatedChassis(options.gpus)
+    if (gateways := options.config.sim.gateways) > len(chassis.hosts):
+        raise UsageError(
+            f"sim.gateways is {gateways}, but a host has one at most, and there is one host for "
+            "each GPU; lower it or raise --gpus"
+        )
     with contextlib.ExitStack() as held:
         claims = _Claims(state, options.config, held)
-        gateway_url = claims.listen(_LOCALHOST, options.port)
+        gateway_urls = {chassis.hosts[0]: claims.listen(_LOCALHOST, options.port)}
         admin_url = claims.admin_api(options.admin_port, "--admin-port")
+        gateway_urls |= {name: claims.listen(_LOCALHOST) for name in chassis.hosts[1:gateways]}
         ips = {name: f"127.0.0.{n}" for n, name in enumerate(chassis.hosts, _FIRST_HOST)}
         hosts = tuple(
             HostPlan(
                 name=name,
                 ip=ip,
                 agent_url=claims.listen(ip),
-                gateway_url=gateway_url if name == chassis.hosts[0] else None,
+                gateway_url=gateway_urls.get(name),
             )
             for name, ip in ips.items()
         )

@@ -1,0 +1,50 @@
+"""`drill`: rehearse failures."""
+
+from typing import Annotated
+
+import typer
+
+from gputide.cli.common import Context, interrupt_on_signals
+from gputide.cli.sites import MAX_GPUS
+from gputide.errors import GputideError
+
+
+def drill(
+    context: Context,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="One of: rankers, gateway, head, controller, agent, chassis, holder, deaf-job, "
+            "corrupt-model, store, flash-sale. May be repeated. [default: all]",
+        ),
+    ] = None,
+    gpus: Annotated[int, typer.Option(min=2, max=MAX_GPUS, help="To simulate.")] = 3,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SAFEGUARD",
+            help="Switch one off, to see the drill fail: gate, job-deadline, restarts or failover.",
+        ),
+    ] = None,
+) -> None:
+    """Inject real faults into a simulated site under load, and check that it survives and heals.
+
+    The site is the drill's own, in a temporary folder. It never touches the state folder.
+    """
+    from gputide.drill.result import summary
+    from gputide.drill.run import run_drill
+    from gputide.drill.scenarios import choose
+    from gputide.drill.setup import Setup
+
+    scenarios, setup = choose(only or []), Setup.of(gpus, context.own_settings, without or ())
+    interrupt_on_signals()
+    try:
+        result = run_drill(setup, scenarios, context.say)
+    except KeyboardInterrupt:
+        raise GputideError("the drill was stopped before its end") from None
+    if context.json:
+        context.say(summary(result))
+    context.report(result, summary(result))
+    if not result.passed:
+        raise typer.Exit(1)

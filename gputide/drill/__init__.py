@@ -1,0 +1,1 @@
+"""Rehearses failures on a simulated site of its own, and checks the five rules from outside."""

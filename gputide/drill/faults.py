@@ -1,0 +1,84 @@
+"""Real faults. They reach only this process's own descendants, and its own site's files."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sqlite3
+import sys
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import psutil
+
+from gputide.errors import GputideError
+from gputide.fabric.processes.kept import KeptProcess
+from gputide.models.model_info import ModelFacts
+from gputide.models.registry import Registry
+
+_HOLDER = "import sys, signal; device = open(sys.argv[1]); signal.pause()"
+
+
+def send(number: signal.Signals, pid: int) -> None:
+    process = psutil.Process(pid)
+    if os.getpid() not in (parent.pid for parent in process.parents()):
+        raise GputideError(f"process {pid} is not part of the drill's site, so it is left alone")
+    process.send_signal(number)
+
+
+def replica_in(lease_pid: int) -> int:
+    """The ranker, among the processes of its lease."""
+    for process in psutil.Process(lease_pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if " ".join(process.cmdline()).startswith("ray::ServeReplica"):
+                return process.pid
+    raise GputideError(f"the lease with process {lease_pid} runs no ranker")
+
+
+def has_ended(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@contextlib.asynccontextmanager
+async def held_open(device: Path, logs: Path) -> AsyncIterator[int]:
+    """Yields the id of a stray process that has the device open."""
+    command = [sys.executable, "-c", _HOLDER, str(device)]
+    holder = await asyncio.to_thread(KeptProcess, command, log=logs / "holder.log", cwd=logs)
+    try:
+        while str(device) not in (file.path for file in psutil.Process(holder.pid).open_files()):
+            await asyncio.sleep(0.05)
+        yield holder.pid
+    finally:
+        await asyncio.to_thread(holder.stop)
+
+
+@contextlib.contextmanager
+def store_down(events: Path) -> Iterator[None]:
+    """SQLite has no server to stop. With its tables out of reach, reads fail and writes hang."""
+    connection = sqlite3.connect(
+        events / "events.sqlite", timeout=30, isolation_level=None, check_same_thread=False
+    )
+    with contextlib.closing(connection):
+        own = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+        tables = [name for (name,) in connection.execute(own)]
+        hide = "".join(f"ALTER TABLE {name} RENAME TO gone_{name};" for name in tables)
+        show = "".join(f"ALTER TABLE gone_{name} RENAME TO {name};" for name in tables)
+        connection.executescript(f"BEGIN IMMEDIATE; {hide} COMMIT; BEGIN IMMEDIATE;")
+        try:
+            yield
+        finally:
+            connection.executescript(f"BEGIN IMMEDIATE; {show} COMMIT;")
+
+
+def add_corrupt_model(models: Path) -> str:
+    """The live model's files, cut short before their checksums were taken. Returns its version."""
+    registry = Registry(models)
+    live = str(registry.live_version())
+    info = registry.info(live)
+    facts = ModelFacts(uuid.uuid4().hex, info.synthetic, info.events, info.items, True, None)
+    files = {name: whole[: len(whole) // 2] for name, whole in registry.read_files(live).items()}
+    return registry.add(facts, files).version
