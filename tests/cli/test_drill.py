@@ -1,0 +1,42 @@
+import pytest
+
+from gputide.drill.scenarios import SCENARIOS, choose
+from gputide.drill.setup import SAFEGUARDS, Setup
+
+
+@pytest.mark.parametrize(
+    ("flag", "advice"),
+    [
+        ("--only=flood", "not one of rankers, gateway"),
+        ("--without=luck", "not one of gate"),
+        ("--set=store.url=redis://127.0.0.1:1", "takes no store.url"),
+        ("--set=chassis.url=http://127.0.0.1:1", "takes no chassis.url"),
+        ("--set=policy.min_serving_gpus=1", "takes no policy.min_serving_gpus"),
+        ("--gpus=1", "--gpus"),
+    ],
+)
+def test_what_is_no_drill_is_refused_before_anything_starts(gputide, state_dir, flag, advice):
+    run = gputide("drill", flag)
+    assert (run.exit_code, advice in run.output, state_dir.exists()) == (2, True, False)
+
+
+def test_scenarios_are_chosen_by_name_or_number():
+    assert list(choose(["Flash_Sale", "1, deaf-job"])) == ["rankers", "deaf-job", "flash-sale"]
+    assert len(choose([])) == 11
+
+
+def test_the_help_names_every_scenario_and_safeguard(gputide):
+    shown = "".join(gputide("drill", "--help").output.split())
+    assert [name for name in (*SCENARIOS, *SAFEGUARDS) if name not in shown] == []
+
+
+def test_a_site_without_a_safeguard_is_held_to_the_same_promise():
+    setup = Setup.of(2, {"policy.recall_deadline_s": 90}, ["job-deadline", "gate"])
+    assert (setup.promised.policy.recall_deadline_s, setup.promised.policy.gate) == (90, True)
+    assert setup.config.policy.job_stop_s > setup.patience_s > 90
+    assert not setup.config.policy.gate
+
+
+def test_a_simulated_site_has_no_more_gateways_than_hosts(gputide):
+    run = gputide("up", "--gpus=2", "--set=sim.gateways=3")
+    assert (run.exit_code, "sim.gateways is 3" in run.output) == (2, True)
