@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 _REMOTE_READERS = 4
 _RESTORE_AGAIN_S = 5
 _MOST_QUEUED = 1024
+_FAILURE_TOLD_S = 60
 
 
 class Cursor(NamedTuple):
@@ -53,12 +54,13 @@ class StoreClient:
 
     @property
     def is_up(self) -> bool:
-        return self._outage is None
+        return self._outage is None and self._writer.recent_failure is None
 
     @property
     def problem(self) -> str | None:
         """Why the store is down, or what it has lately lost. It holds no password."""
-        return self._outage or self._restore_failure or loss_notice(self._lost_at)
+        failure = self._outage or self._writer.recent_failure or self._restore_failure
+        return failure or loss_notice(self._lost_at)
 
     async def history(
         self, user_id: str | None, session_id: str | None, limit: int
@@ -159,8 +161,14 @@ class _Workers:
         self._open_store = open_store
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix=name)
         self._own = threading.local()
-        self._failed_at, self._failure = 0.0, ""
+        self._failed_at, self._failure, self._worked_at = 0.0, "", 0.0
         self._queued = 0
+
+    @property
+    def recent_failure(self) -> str | None:
+        """Of the last call. A full disk fails only writes, so no poll would tell of it."""
+        is_recent = time.monotonic() - self._failed_at < _FAILURE_TOLD_S
+        return self._failure if is_recent and self._failed_at > self._worked_at else None
 
     async def run(self, work: Callable[[EventStore], Result]) -> Result:
         if self._queued >= _MOST_QUEUED:
@@ -181,7 +189,9 @@ class _Workers:
         try:
             if not hasattr(self._own, "store"):
                 self._own.store = self._open_store()
-            return work(self._own.store)
+            result = work(self._own.store)
         except StoreUnavailableError as error:
             self._failure, self._failed_at = str(error), time.monotonic()
             raise
+        self._worked_at = time.monotonic()
+        return result

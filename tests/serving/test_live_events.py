@@ -1,5 +1,7 @@
 """Events, the catalogue and erasure over HTTP, with both stores."""
 
+import contextlib
+import sqlite3
 from datetime import UTC, datetime
 from urllib.parse import quote
 
@@ -160,3 +162,17 @@ def test_a_batch_without_times_keeps_its_order_and_its_purchases_are_one_order()
     kinds = ["view", "view", "purchase", "purchase", "view"]
     events = read_events(*(f'{{"item_id": "a", "user_id": "u", "type": "{k}"}}' for k in kinds))
     assert [event.time_us - events[0].time_us for event in events] == [0, 1, 2, 2, 3]
+
+
+def test_a_store_that_fails_only_writes_is_told_until_one_succeeds(start_gateway, shop_folder):
+    gateway, event = start_gateway(), {"item_id": "a", "user_id": "u"}
+    with contextlib.closing(sqlite3.connect(shop_folder / "events" / "events.sqlite")) as database:
+        refuse = "BEFORE INSERT ON live_events BEGIN SELECT raise(FAIL, 'the disk is full'); END"
+        database.execute(f"CREATE TRIGGER full_disk {refuse}")
+        assert gateway.http.post("/v1/events", json={"events": [event]}).status_code == 503
+        assert "the disk is full" in gateway.store_problem
+        assert gateway.metric("gputide_store_up") == 0
+        assert not gateway.ask(user_id="user-3")["degraded"]
+        database.execute("DROP TRIGGER full_disk")
+    gateway.send(event)
+    assert gateway.store_problem is None
