@@ -100,6 +100,13 @@ class Registry:
         assert changed is not None
         return changed.promotions[-1].version
 
+    def withdraw(self, version: str, why: str) -> str | None:
+        """Rolls back, but only if that version is still live."""
+        changed = self._change(
+            lambda now: self._rolled_back(now, why) if now.version == version else None
+        )
+        return changed.version if changed else None
+
     def _change(self, change: Change) -> Succession | None:
         with self._folder.lock():
             return (Mirror.of(self._folder) or self._folder).change(change)
@@ -113,7 +120,7 @@ class Registry:
         )
         return succession.noting(version, "promoted", reason)
 
-    def _rolled_back(self, succession: Succession) -> Succession:
+    def _rolled_back(self, succession: Succession, why: str = "") -> Succession:
         earlier, skipped = list(succession.earlier), []
         while earlier and not self._is_intact(earlier[-1], self.read_files):
             skipped.append(earlier.pop())
@@ -123,6 +130,8 @@ class Registry:
         reason = f"rolled back from {succession.version}"
         if skipped:
             reason += f", past the damaged {', '.join(skipped)}"
+        if why:
+            reason += f": {why}"
         succession = replace(succession, version=version, earlier=tuple(earlier))
         return succession.noting(version, "rolled_back", reason)
 

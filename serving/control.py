@@ -37,6 +37,15 @@ class Counts(msgspec.Struct):
         )
 
 
+class Refusal(msgspec.Struct, frozen=True):
+    """The live model does not load on this gateway, which serves on with the one that it has."""
+
+    version: str
+    error: str
+    # In a row, not counting those in which its files were out of reach.
+    tries: int
+
+
 class GatewayState(msgspec.Struct, frozen=True):
     model_version: str
     # Capacity in requests a second: of each ready ranker by GPU, and of the gateway's own CPU.
@@ -59,6 +68,7 @@ class GatewayState(msgspec.Struct, frozen=True):
     # Answers of this run in each latency bucket. The last count is of those beyond the last edge.
     latency_edges_ms: tuple[float, ...] = ()
     latency_counts: tuple[int, ...] = ()
+    refusal: Refusal | None = None
 
 
 class GatewayClient:

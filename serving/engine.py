@@ -18,6 +18,7 @@ from gputide.serving.api.schemas import (
     Source,
 )
 from gputide.serving.attribution import Origin, new_request_id
+from gputide.serving.control import Refusal
 from gputide.serving.lists import composing
 from gputide.serving.lists.composing import Entry
 from gputide.serving.lists.shelf import Selection, Shelf
@@ -73,6 +74,7 @@ class Engine:
         self._store = store
         self.scorers = scorers
         self.stock = Stock(store)
+        self.refusal: Refusal | None = None
 
     @property
     def model(self) -> Model:

@@ -116,6 +116,7 @@ class Meter:
             cpu_recall=scorers.cpu_recall(version),
             latency_edges_ms=tuple(1000 * edge for edge in self._edges_s),
             latency_counts=self._latency_counts(),
+            refusal=self._engine.refusal,
         )
 
     def exposition(self) -> bytes:

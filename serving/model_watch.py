@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 
 from gputide.models.registry import Registry
+from gputide.models.storage.base import StorageUnavailableError
+from gputide.serving.control import Refusal
 from gputide.serving.engine import Engine
 
 log = logging.getLogger(__name__)
@@ -42,7 +44,19 @@ async def follow_live_model(
                 await engine.switch_to(version)
                 log.info("now serving model %s", version)
                 gc.collect()  # The model that has gone is large, and may be held by a cycle.
+            if version == engine.model.version:
+                engine.refusal = None
         except Exception as error:  # Whatever is wrong with a new model, the old one serves on.
             if may_retry or version != failed:
                 log.error("still serving model %s: %s", engine.model.version, error)
                 failed, retry_at = version, time.monotonic() + _RETRY_S
+                engine.refusal = _refusal(version, error, engine.refusal) if version else None
+
+
+def _refusal(version: str, error: Exception, before: Refusal | None) -> Refusal:
+    tries = before.tries if before and before.version == version else 0
+    out_of_reach = any(
+        isinstance(cause, StorageUnavailableError | OSError | MemoryError)
+        for cause in (error, error.__cause__, error.__context__)
+    )
+    return Refusal(version, str(error), tries + (not out_of_reach))

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from gputide.controller import admin
 from gputide.controller.database import open_database
 from gputide.controller.journal import utc_now
+from gputide.controller.model_guard import ModelGuard
 from gputide.controller.probes import Prober
 from gputide.controller.reporter import Reporter
 from gputide.controller.schedule import queue_nightly_if_due
@@ -24,6 +25,7 @@ from gputide.fabric.drivers.catalogue import open_driver
 from gputide.lending.forecast.seeding import seed_history
 from gputide.lending.probing import PROBES_PER_S, gateways_to_probe
 from gputide.models.errors import BadDataError
+from gputide.models.registry import Registry
 from gputide.serving.control import GatewayClient
 from gputide.serving.errors import ServingError
 from gputide.serving.ray_serve.scaler import RankerScaler
@@ -51,6 +53,7 @@ async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[No
     watch = parts.watch
     controller, reporter = parts.controller, Reporter(plan, parts)
     prober = Prober(http, plan.gateway_urls)
+    model_guard = ModelGuard(Registry(state.models), parts.routing, parts.journal)
     app = admin.create_app(
         parts, reporter, state, *map(read_token, (state.admin_token, state.viewer_token))
     )
@@ -84,6 +87,7 @@ async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[No
         _every(_POLL_CHASSIS_S, watch.look_at_ports),
         _every(_POLL_LOCAL_S, watch.look_at_ray),
         _every(_POLL_LOCAL_S, functools.partial(asyncio.to_thread, reporter.read_registry)),
+        _every(_POLL_LOCAL_S, model_guard.check),
         _every(_RECORD_FACTS_S, record_facts),
         parts.recorder.run(),
         *(mover.run() for mover in controller.movers),

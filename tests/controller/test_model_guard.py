@@ -1,0 +1,58 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from gputide.controller.database import open_database
+from gputide.controller.journal import Journal
+from gputide.controller.model_guard import ModelGuard
+from gputide.models.registry import Registry
+from gputide.serving.control import Counts, GatewayState, Refusal
+from tests.models.facts import model_facts
+
+
+def gateway(refused=None, tries=3):
+    refusal = refused and Refusal(refused, "its weights end early", tries)
+    return GatewayState("v1", {}, 1, Counts("run"), 1, refusal=refusal)
+
+
+@pytest.fixture
+def live_after(tmp_path):
+    """Promotes v1 to v3, lets the guard hear these gateways, and gives the live version."""
+    registry, journal = Registry(tmp_path / "models"), Journal(open_database(tmp_path / "journal"))
+    for _ in range(3):
+        registry.promote(registry.add(model_facts(), {"weights": b"w"}).version, "a test")
+
+    def hear(*gateways):
+        guard = ModelGuard(registry, SimpleNamespace(heard=dict(enumerate(gateways))), journal)
+        asyncio.run(guard.check())
+        return registry.live_version(), [entry.reason for entry in journal.entries(10)]
+
+    return hear
+
+
+def test_a_model_that_no_gateway_can_load_is_withdrawn_once(live_after):
+    told = ["v2 is live again, in place of v3: no gateway can load it (its weights end early)"]
+    assert live_after(gateway("v3"), None, gateway("v3", 4)) == ("v2", told)
+    assert live_after(gateway("v3", 5)) == ("v2", told)
+
+
+@pytest.mark.parametrize(
+    "gateways",
+    [
+        [gateway("v3"), gateway()],
+        [gateway("v3"), gateway("v3", tries=2)],
+        [gateway("v2")],
+        [None],
+    ],
+    ids=["one can load it", "it may yet load", "another is live by now", "none answers"],
+)
+def test_any_other_model_stays_live(live_after, gateways):
+    assert live_after(*gateways) == ("v3", [])
+
+
+def test_the_only_model_stays_live(live_after, caplog):
+    for version in ("v3", "v2", "v1"):
+        live, _ = live_after(gateway(version))
+    assert live == "v1"
+    assert "v1 stays live" in caplog.text
