@@ -1,6 +1,7 @@
 """The telemetry's SQLite file: its tables, its format version, and how it can fail."""
 
 import contextlib
+import json
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -70,8 +71,8 @@ class DamagedTelemetryError(TelemetryError):
 def explaining(path: Path) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+    except (sqlite3.Error, OSError, UnicodeDecodeError, json.JSONDecodeError) as error:
+        if _is_damage(error):
             raise DamagedTelemetryError(
                 f"{path} is damaged ({error}); a running site sets it aside and begins anew"
             ) from None
@@ -106,6 +107,13 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
         with contextlib.closing(sqlite3.connect(":memory:")) as database:
             database.executescript(_SCHEMA)
             yield database
+
+
+def _is_damage(error: Exception) -> bool:
+    """Garbled text is found by Python, and so comes without a code of SQLite's."""
+    if (code := getattr(error, "sqlite_errorcode", None)) is None:
+        return isinstance(error, ValueError | sqlite3.OperationalError)
+    return code & 0xFF in _DAMAGE
 
 
 def _version(database: sqlite3.Connection, path: Path) -> int:

@@ -26,7 +26,8 @@ _PRUNE_S = 600
 _LEAST_FREE_BYTES = 64 * 2**20
 _DAMAGE_TOLD_S = 3600
 _ADD = """
-INSERT INTO points VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+INSERT INTO points VALUES (?, ?, ?, ?, ?, ?, ?)
+ON CONFLICT (step_s, scope, start_s, series) DO UPDATE SET
 total = total + excluded.total, weight = weight + excluded.weight, peak = max(peak, excluded.peak)
 """
 _SET_FACT = "INSERT OR REPLACE INTO facts VALUES (?, ?)"

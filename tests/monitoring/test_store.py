@@ -119,6 +119,13 @@ def test_a_damaged_file_is_set_aside_and_a_deleted_one_begins_anew(store):
     assert store.reader.totals("gpu", at(0), at(15)) == {Key("gpu", "gpu-1", "power_w"): (3, 1, 3)}
 
 
+def test_garbled_text_in_a_sound_page_is_damage_too(store):
+    store.hear(0, "a", 0)
+    store.writer.close()
+    store.path.write_bytes(store.path.read_bytes().replace(b'"good"', b'"g\xffod"'))
+    assert [store.hear(5, "a", 1), store.hear(10, "a", 2)] == [False, True]
+
+
 def test_a_newer_format_is_refused_and_left_alone(store):
     with closing(sqlite3.connect(store.path)) as database:
         database.execute("PRAGMA user_version = 2")
@@ -135,6 +142,16 @@ def test_percentiles_merge_buckets_whose_edges_differ():
     assert percentile_ms(fast | slow, 0.99) == pytest.approx(230)
     assert percentile_ms(named_buckets([10, 100], [1, 0, 9]), 0.5) == 100
     assert percentile_ms(named_buckets((), ()), 0.5) is None
+
+
+def test_a_steps_percentile_is_of_all_gateways_new_answers(store):
+    for seconds, fast, slow in [(0, [5, 5, 5], [5, 5, 5]), (5, [905, 5, 5], [5, 105, 5])]:
+        runs = {
+            name: GatewayRun(name, MIDNIGHT_S + seconds, named_buckets([10, 100], counts))
+            for name, counts in [("fast", fast), ("slow", slow)]
+        }
+        store.writer.write(Batch(MIDNIGHT_S + seconds, runs=runs))
+    assert store.series("site", "p99_ms", 0, 10, 2).values == [None, 91]
 
 
 def test_stints_meet_at_a_change_and_leave_out_a_pause(store):
