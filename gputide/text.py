@@ -44,6 +44,7 @@ def status(site: Status) -> str:
     summary = [
         ("Hardware", "simulated" if site.simulated else "real"),
         ("Decision", f"{site.decision.action}: {site.decision.reason}"),
+        *([("", site.decision.would_change)] if site.decision.would_change else []),
         *([("Mode", "shadow: nothing is lent")] if site.shadow else []),
         ("Traffic", f"{site.requests_per_s:g} req/s, with capacity for {site.capacity_rps:g}"),
         ("Forecast", f"up to {ahead.peak_rps:g} req/s within {ahead.horizon_s:.0f} s; {known}"),

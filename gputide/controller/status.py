@@ -57,6 +57,8 @@ class DecisionStatus(BaseModel):
     action: str
     code: str
     reason: str
+    # Empty from a controller of an earlier version.
+    would_change: str = ""
 
 
 class Process(BaseModel):

@@ -19,7 +19,7 @@ class Demand(NamedTuple):
 def demand_to_keep(snapshot: Snapshot, policy: PolicySettings, now_s: float) -> Demand:
     """Until a recall that began now would be over."""
     load, outlook = snapshot.evidence.rps, snapshot.outlook
-    reserved = _reservation_within(snapshot, _lead_s(snapshot, policy), now_s)
+    reserved = _reservation_within(snapshot, lead_s(snapshot, policy), now_s)
     if reserved and reserved.rps > max(load, outlook.soon_rps):
         return _reserved_demand(reserved, now_s)
     if load > outlook.soon_rps:
@@ -35,9 +35,8 @@ def demand_to_keep(snapshot: Snapshot, policy: PolicySettings, now_s: float) -> 
 def demand_to_lend(snapshot: Snapshot, policy: PolicySettings, now_s: float) -> Demand:
     """Looks back over `policy.calm_s`, and as far beyond the time that a recall takes."""
     peak, outlook = snapshot.evidence.calm_peak_rps, snapshot.outlook
-    rps = HYSTERESIS * max(peak, outlook.lately_rps, outlook.later_rps)
-    rps += _STANDARD_ERRORS * outlook.chance_rps
-    reserved = _reservation_within(snapshot, _lead_s(snapshot, policy) + policy.calm_s, now_s)
+    rps = rps_to_fit(max(peak, outlook.lately_rps, outlook.later_rps), outlook.chance_rps)
+    reserved = _reservation_within(snapshot, lead_s(snapshot, policy) + policy.calm_s, now_s)
     if reserved and reserved.rps > rps:
         return _reserved_demand(reserved, now_s)
     return Demand(
@@ -46,6 +45,10 @@ def demand_to_lend(snapshot: Snapshot, policy: PolicySettings, now_s: float) -> 
         f"load reached {peak:.1f} req/s in the last {policy.calm_s:g} s, and with the forecast "
         f"and its margin {rps:.1f} must fit",
     )
+
+
+def rps_to_fit(expected_rps: float, chance_rps: float) -> float:
+    return HYSTERESIS * expected_rps + _STANDARD_ERRORS * chance_rps
 
 
 def _reservation_within(snapshot: Snapshot, seconds: float, now_s: float) -> Reservation | None:
@@ -63,5 +66,5 @@ def _reserved_demand(reserved: Reservation, now_s: float) -> Demand:
     return Demand(reserved.rps, "sale", reason)
 
 
-def _lead_s(snapshot: Snapshot, policy: PolicySettings) -> float:
+def lead_s(snapshot: Snapshot, policy: PolicySettings) -> float:
     return max(snapshot.outlook.horizon_s, policy.recall_deadline_s)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gputide.lending.settings import PolicySettings
-from gputide.lending.snapshot import Evidence
+from gputide.lending.snapshot import Burn, Evidence
 from gputide.lending.traffic import RATE_WINDOW_S, Window
 from gputide.serving.settings import SloSettings
 
@@ -65,7 +65,7 @@ def lend_objection(
         )
     if record.good / record.answered < slo.target:
         return Objection("slo", f"{_misses(record, slo)}; the target is {slo.target:.2%} good")
-    return blind or _budget_burn(evidence, slo) or burning(evidence, slo)
+    return blind or _burn_objection(evidence, slo) or burning(evidence, slo)
 
 
 def burning(evidence: Evidence, slo: SloSettings) -> Objection | None:
@@ -78,29 +78,43 @@ def burning(evidence: Evidence, slo: SloSettings) -> Objection | None:
 def trial_objection(
     evidence: Evidence, policy: PolicySettings, slo: SloSettings, now_s: float
 ) -> Objection | None:
-    """Undoing a trial costs nothing, so little is needed. One miss may be chance."""
+    """Undoing a trial costs nothing, so little is needed."""
     trial = evidence.trial
-    if trial.missed > 1 + (1 - slo.target) * trial.answered:
+    if trial.missed > trial_misses_allowed(trial, slo):
         return Objection("trial_failed", f"without them, {_misses(trial, slo)}")
     if evidence.covered_s < calm_window_s(policy):
         return Objection("stale", "the gateways' counts have begun anew")
     return blindness(evidence, now_s, STALE_AFTER_S)
 
 
-def _budget_burn(evidence: Evidence, slo: SloSettings) -> Objection | None:
-    for long, short, limit in evidence.burns:
-        if _burns(long, limit, slo) and _burns(short, limit, slo):
-            reason = (
-                f"the error budget burns at over {limit:g} times its rate: {_misses(long, slo)}"
-            )
-            return Objection("burn", reason)
+def trial_misses_allowed(trial: Window, slo: SloSettings) -> float:
+    """One miss may be chance."""
+    return 1 + (1 - slo.target) * trial.answered
+
+
+def budget_burn(evidence: Evidence, slo: SloSettings) -> Burn | None:
+    for burn in evidence.burns:
+        if _burns(burn.long, burn.limit, slo) and _burns(burn.short, burn.limit, slo):
+            return burn
     return None
 
 
-def _burns(window: Window, rate: float, slo: SloSettings) -> bool:
+def burning_share(rate: float, slo: SloSettings) -> float:
     # With a loose target the rate cannot be reached, though everything is failing.
-    share = min(rate * (1 - slo.target), (2 - slo.target) / 2)
-    return window.missed > 0 and window.missed >= share * window.answered
+    return min(rate * (1 - slo.target), (2 - slo.target) / 2)
+
+
+def _burn_objection(evidence: Evidence, slo: SloSettings) -> Objection | None:
+    if not (burn := budget_burn(evidence, slo)):
+        return None
+    misses = _misses(burn.long, slo)
+    return Objection(
+        "burn", f"the error budget burns at over {burn.limit:g} times its rate: {misses}"
+    )
+
+
+def _burns(window: Window, rate: float, slo: SloSettings) -> bool:
+    return window.missed > 0 and window.missed >= burning_share(rate, slo) * window.answered
 
 
 def _misses(window: Window, slo: SloSettings) -> str:

@@ -12,6 +12,7 @@ from gputide.lending.recalls import is_overloaded
 from gputide.lending.settings import PolicySettings
 from gputide.lending.snapshot import Burn, Decision, Evidence, Past, PoolView, Snapshot
 from gputide.lending.traffic import TrafficLog
+from gputide.lending.turning_points import TurningPoints
 from gputide.serving.control import Counts
 from gputide.serving.settings import SloSettings
 
@@ -84,6 +85,11 @@ class Lender:
             self._past = self._past._replace(overloaded_at_s=now_s)
         self.note(decision, now_s)
         return decision
+
+    def would_change(self, decision: Decision, snapshot: Snapshot, now_s: float) -> str:
+        margin = self.forecaster.margin.over
+        points = TurningPoints(snapshot, self.policy, self.slo, now_s, margin, self._cool_down_s)
+        return points.would_change(decision)
 
     def note(self, decision: Decision, now_s: float) -> None:
         if (decision.action, decision.code) == ("lend", "trial"):

@@ -102,6 +102,11 @@ def why_needed(
     return f"{demand.reason}, and the others hold {holds:.1f}" if demand.rps > holds else None
 
 
+def worth_a_restart_s(snapshot: Snapshot, held: int, more: int, policy: PolicySettings) -> float:
+    """The best guess at how long a loan will last is how long it has lasted."""
+    return max(policy.calm_s, held * snapshot.past.restart_s / more)
+
+
 def _why_so_few(pool: PoolView, policy: PolicySettings) -> str:
     causes = [gpu.kept for gpu in pool.gpus if gpu.kept]
     if broken := sum(gpu.barred or gpu.stage == "quarantined" for gpu in pool.gpus):
@@ -128,9 +133,7 @@ def _too_soon(
     if now_s < past.no_lend_before_s:
         wait_s = past.no_lend_before_s - now_s
         return Objection("cooling", f"cooling down for {wait_s:.0f} s more after a recall")
-    # The best guess at how long a loan will last is how long it has lasted.
-    lost_s = held * past.restart_s
-    needed_s = max(policy.calm_s, lost_s / more)
+    lost_s, needed_s = held * past.restart_s, worth_a_restart_s(snapshot, held, more, policy)
     if loan and now_s - loan.began_s < needed_s:
         return Objection(
             "restart_cost",

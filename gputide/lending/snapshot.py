@@ -44,6 +44,7 @@ class Reservation(NamedTuple):
     label: str
     starts_s: float
     rps: float = math.inf
+    ends_s: float = math.inf
 
     @property
     def is_freeze(self) -> bool:

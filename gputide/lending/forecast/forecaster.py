@@ -61,7 +61,7 @@ class Forecaster:
         self._calm_s = policy.calm_s
         self._bursts = Bursts(_BURST_MEMORY * policy.calm_s)
         self.season = season
-        self._margin = Margin(_BUDGET_SHARE * (1 - slo.target))
+        self.margin = Margin(_BUDGET_SHARE * (1 - slo.target))
         self._persistence = Persistence()
         self._level_rps = self._steady_s = 0.0
         self._times: list[float] = []
@@ -81,7 +81,7 @@ class Forecaster:
         natural = steady.natural
         made = self._sample_at(now_s - since_s / 2 - horizon_s)
         if made and made.natural and natural:
-            self._margin.learn(made.forecast_rps, self._level_rps, since_s)
+            self.margin.learn(made.forecast_rps, self._level_rps, since_s)
             self._bursts.observe(now_s, self._level_rps, made.forecast_rps)
             self._persistence.learn(made.mean_rps, made.level_rps, self._level_rps, since_s)
         self._persistence.follow(self._level_rps, abs(since_s))
@@ -98,13 +98,13 @@ class Forecaster:
         later = self.bare_rps(now_s, horizon_s, beyond_s=self._calm_s)
         recent = self._samples[bisect.bisect_left(self._times, now_s - self._calm_s) :]
         lately = max([soon, *[sample.forecast_rps for sample in recent]])
-        margin, burst = self._margin.over(soon), self._bursts.expected_rps(now_s)
+        margin, burst = self.margin.over(soon), self._bursts.expected_rps(now_s)
         earlier = self._sample_at(now_s - _EARLIER_S) or next(iter(self._samples), None)
         return Outlook(
             soon_rps=max(soon + margin, burst),
-            later_rps=max(later + self._margin.over(later), burst),
-            lately_rps=lately + self._margin.over(lately),
-            chance_rps=math.sqrt(self._level_rps / _LEVEL_WINDOWS_S[-1]),
+            later_rps=max(later + self.margin.over(later), burst),
+            lately_rps=lately + self.margin.over(lately),
+            chance_rps=chance_rps(self._level_rps),
             margin_rps=margin,
             horizon_s=horizon_s,
             earlier_rps=earlier.level_rps if earlier else self._level_rps,
@@ -135,6 +135,10 @@ class Forecaster:
     def _sample_at(self, time_s: float) -> _Sample | None:
         index = bisect.bisect_right(self._times, time_s)
         return self._samples[index - 1] if index else None
+
+
+def chance_rps(level_rps: float) -> float:
+    return math.sqrt(level_rps / _LEVEL_WINDOWS_S[-1])
 
 
 def _steady_window(traffic: TrafficLog, most_s: float) -> Window:

@@ -1,0 +1,173 @@
+"""Says what would change a decision. It is asked on demand, so `decide` pays nothing for it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gputide.lending import gate, thresholds
+from gputide.lending.demand import demand_to_lend
+from gputide.lending.offers import holds_without, offer, spare_gpus, worth_a_restart_s
+from gputide.lending.settings import PolicySettings
+from gputide.lending.snapshot import AWAY, Decision, JobView, Snapshot
+from gputide.serving.settings import SloSettings
+from gputide.wording import count
+
+# What lifts a refusal for which there is no figure to work out.
+_FRESH = f"within the last {gate.STALE_AFTER_S:g} s"
+_PLAIN = {
+    "stale": f"every gateway has reported its counts {_FRESH}",
+    "frozen": f"every gateway has answered a request {_FRESH}",
+    "outage": "Ray's head is up again",
+    "shadow": "shadow mode is turned off",
+    "data": "the job's data is staged on the training host",
+}
+_SECONDS_UP_TO = 300
+
+
+@dataclass(frozen=True)
+class TurningPoints:
+    """The snapshot may be a moment newer than the decision."""
+
+    snapshot: Snapshot
+    policy: PolicySettings
+    slo: SloSettings
+    now_s: float
+    # The forecast's margin over a given rate.
+    margin: Callable[[float], float]
+    # That follows the recall under way.
+    cool_down_s: float = 0
+
+    def would_change(self, decision: Decision) -> str:
+        """A refusal names the first check that failed, and this names what passes that check."""
+        job, code = self.snapshot.pool.job, decision.code
+        if code == "starting":
+            return "This changes when the controller has made its first decision."
+        if decision.action == "recall":
+            cools = self.cool_down_s and self.policy.gate
+            wait = f", and {_spell(self.cool_down_s)} have passed since" if cools else ""
+            return f"Nothing undoes a recall: no more is lent until these GPUs are home{wait}."
+        if job is None or code == "idle":
+            return f"A job being submitted would change this{self._spare()}."
+        if code == "stopping":
+            limit = f"{self.policy.job_stop_s:g} s"
+            return f"This changes when {job.id} has stopped; it gets at most {limit} to do so."
+        if code in ("trial", "on_trial"):
+            return self._trial(decision)
+        if decision.action == "lend" or code == "on_loan":
+            return f"GPUs are recalled {self._recall(decision, job)}{self._growth(decision, job)}."
+        return f"This changes once {self._lifted(code, job)}."
+
+    def _spare(self) -> str:
+        if self.now_s - self.snapshot.evidence.observed_at_s > gate.STALE_AFTER_S:
+            return ""
+        spare = spare_gpus(self.snapshot, self.policy, self.slo, self.now_s)
+        return f"; serving can now spare {count(spare, 'GPU')}"
+
+    def _trial(self, decision: Decision) -> str:
+        trial = self.snapshot.evidence.trial
+        seconds = max(0.0, self.policy.trial_s - trial.seconds)
+        answers = max(0, gate.MIN_TRIAL_ANSWERS - trial.answered)
+        more = f" and {count(answers, 'more answer')}" if answers else ""
+        misses = math.floor(gate.trial_misses_allowed(trial, self.slo)) + 1 - trial.missed
+        return (
+            f"The trial passes after {_spell(seconds)} more{more}; it ends if the next "
+            f"{count(max(1, misses), 'request')} should miss, or {self._overload(decision)}."
+        )
+
+    def _holds_rps(self, decision: Decision) -> float:
+        pool = self.snapshot.pool
+        staying = (gpu for gpu in pool.at("serving", "returning") if gpu.uuid not in decision.gpus)
+        return pool.capacity.holds_rps(sum(gpu.capacity_rps for gpu in staying), self.slo)
+
+    def _overload(self, decision: Decision) -> str:
+        load, soon = self.snapshot.evidence.rps, self.snapshot.outlook.soon_rps
+        return (
+            f"if load (now {load:.1f}) or its forecast with the margin (now {soon:.1f}) passes "
+            f"{self._holds_rps(decision):.1f} req/s"
+        )
+
+    def _recall(self, decision: Decision, job: JobView) -> str:
+        causes = [self._overload(decision), "if the SLO burns"] if self.policy.gate else []
+        if due := thresholds.next_recall(self.snapshot, self._holds_rps(decision), self.policy):
+            causes.append(f"in {_spell(due[0] - self.now_s)} for {due[1].label}")
+        last = f"when {job.id} ends and no other job waits"
+        return f"{', '.join(causes or ['by an override'])}, or {last}"
+
+    def _growth(self, decision: Decision, job: JobView) -> str:
+        if decision.code != "on_loan" or len(self.snapshot.pool.at(*AWAY)) >= job.max_gpus:
+            return ""
+        offered = offer(self.snapshot, job, self.policy, self.slo, self.now_s)
+        if offered.action == "lend" or offered.code == "too_few":
+            return ""
+        return f"; the loan cannot grow until {self._lifted(offered.code, job)}"
+
+    def _lifted(self, code: str, job: JobView) -> str:
+        snapshot, pool = self.snapshot, self.snapshot.pool
+        held, holds = len(pool.at(*AWAY)), holds_without(pool, self.policy, self.slo)
+        least = max(1, job.min_gpus - held)
+        if code in _PLAIN:
+            return _PLAIN[code]
+        if code in ("thin", "slo", "burn"):
+            return self._evidence(code)
+        if code == "freeze":
+            return self._unreserved("the freeze", math.inf)
+        if code == "moving":
+            return f"no GPU is on its way (now {len(pool.at('returning', 'leaving'))})"
+        if code == "cooling":
+            return f"the cool-down ends, in {_spell(snapshot.past.no_lend_before_s - self.now_s)}"
+        if code == "restart_cost" and pool.loan:
+            demand = demand_to_lend(snapshot, self.policy, self.now_s)
+            more = min(job.max_gpus - held, sum(demand.rps < each for each in holds))
+            worth_s = pool.loan.began_s + worth_a_restart_s(snapshot, held, more, self.policy)
+            return f"a restart is worth its cost, in {_spell(worth_s - self.now_s)}"
+        if code == "too_few" or len(holds) < least:
+            return f"{count(least, 'GPU')} can be lent (now {len(holds)}), or a smaller job is next"
+        if code == "sale":
+            return self._unreserved("the sale", holds[least - 1])
+        rps = math.floor(10 * thresholds.steady_rps_to_lend(holds[least - 1], self.margin)) / 10
+        if not rps:
+            return f"serving can hold any load without {count(least, 'GPU')}; now it cannot"
+        return (
+            f"load and its forecast have stayed under {rps:.1f} req/s for "
+            f"{_spell(gate.calm_window_s(self.policy))}, which frees {count(least, 'GPU')}"
+        )
+
+    def _unreserved(self, what: str, holds_rps: float) -> str:
+        until_s = thresholds.reserved_until_s(self.snapshot, holds_rps, self.policy, self.now_s)
+        ends = f" or ends, in {_spell(until_s - self.now_s)}" if until_s < math.inf else ""
+        return f"{what} is lifted{ends}"
+
+    def _evidence(self, code: str) -> str:
+        evidence, slo, record = self.snapshot.evidence, self.slo, self.snapshot.evidence.record
+        if code == "thin":
+            if (left_s := gate.calm_window_s(self.policy) - evidence.covered_s) > 0:
+                return f"traffic has been watched for {_spell(left_s)} more"
+            return (
+                f"{gate.MIN_ANSWERS} requests have been answered within "
+                f"{gate.EVIDENCE_WINDOW_S:g} s (now {record.answered})"
+            )
+        if code == "burn" and (burn := gate.budget_burn(evidence, slo)):
+            return (
+                f"under {gate.burning_share(burn.limit, slo):.1%} of the requests of the last "
+                f"{_spell(burn.short.seconds)} miss (now {burn.short.missed:,} of "
+                f"{burn.short.answered:,})"
+            )
+        if (needed := thresholds.good_answers_needed(record, slo)) > 0:
+            return (
+                f"the misses are over {_spell(record.seconds)} old, or outweighed by "
+                f"{count(needed, 'more good answer')}"
+            )
+        return (
+            f"fewer than {gate.BURN_MIN_MISSES}, or under "
+            f"{gate.burning_share(gate.BURN_RATE, slo):.1%}, of the requests of the last "
+            f"{gate.BURN_WINDOW_S:g} s miss (now {evidence.recent.missed:,})"
+        )
+
+
+def _spell(seconds: float) -> str:
+    """Rounded up, so that what is promised has happened by then."""
+    seconds = max(0, math.ceil(round(seconds, 3)))
+    if seconds < _SECONDS_UP_TO:
+        return f"{seconds} s"
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
