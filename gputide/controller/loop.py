@@ -133,7 +133,12 @@ class Controller:
             job=self.lineup.view(gpus_are_lent=any(gpu.stage in AWAY for gpu in gpus)),
             loan=LoanView(loan.began_s, loan.stopping) if loan else None,
             reservations=tuple(
-                Reservation(each.label, each.starts.timestamp() + ahead_s, each.rps or math.inf)
+                Reservation(
+                    each.label,
+                    each.starts.timestamp() + ahead_s,
+                    each.rps or math.inf,
+                    each.expires.timestamp() + ahead_s,
+                )
                 for each in self._overrides.standing("recall", "freeze", "sale")
             ),
             shadow=self.in_shadow,

@@ -51,6 +51,7 @@ class Reporter:
         window = parts.lender.traffic.last(_SLO_WINDOW_S) if fresh else Window()
         rankers_rps, gateway_rps = pool.rankers_rps("serving"), pool.capacity.gateway_rps
         problems = {*self._gateway_problems(silent_s), *parts.watch.problems()}
+        problems.update(filter(None, [parts.recorder.problem]))
         # A gateway vouches for a far ranker until it has called it in vain.
         silent, movers = parts.watch.host_problems, self._controller.movers
         serving = {m.gpu.uuid for m in movers if m.use == "serving" and m.host not in silent}
@@ -82,7 +83,12 @@ class Reporter:
                 requests=window.answered,
                 attainment=window.attainment,
             ),
-            decision=DecisionStatus.model_validate(decision._asdict()),
+            decision=DecisionStatus(
+                action=decision.action,
+                code=decision.code,
+                reason=decision.reason,
+                would_change=parts.lender.would_change(decision, snapshot, parts.around.clock()),
+            ),
             shadow=snapshot.pool.shadow,
             overrides=parts.overrides.standing(),
             recall_deadline_s=plan.config.policy.recall_deadline_s,

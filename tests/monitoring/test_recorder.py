@@ -1,5 +1,7 @@
 import pytest
 
+from gputide import text
+from gputide.controller.status import Status
 from gputide.fabric.telemetry.readings import GpuReading
 from tests.controller.world import QUIET_RPS
 
@@ -42,6 +44,18 @@ def test_a_write_that_hangs_is_told_and_the_loop_goes_on(world, recording):
     world.run_for(41)
     assert "hangs" in world.parts.recorder.problem
     assert world.all_serve()
+
+
+def test_the_status_tells_of_a_damaged_file_and_of_what_would_change(world, call, recording):
+    world.state.telemetry.write_text("no database" * 100)
+    assert call("GET", "/api/v1/budget").status_code == 409
+    world.order("freeze", lasts="2h")
+    world.submit()
+    world.run_for(6)
+    status = Status.model_validate(call("GET", "/api/v1/status").json())
+    assert "telemetry.sqlite.damaged" in status.problems[0]
+    assert "the freeze is lifted or ends, in 2 h 0 min" in text.status(status)
+    assert call("GET", "/api/v1/budget").status_code == 200
 
 
 def test_a_bad_period_is_refused(call):
