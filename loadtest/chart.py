@@ -10,11 +10,12 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from gputide.loadtest.timeline import DEGRADED, FAILED, Moment, Move, Timeline
 
-_BLUE, _GREEN, _ORANGE, _RED, _SKY, _PINK, _GREY = (
+# Okabe and Ito's colours, which the colour-blind can tell apart.
+BLUE, GREEN, ORANGE, RED, SKY, PINK, GREY = (
     "#0072B2", "#009E73", "#E69F00", "#D55E00", "#56B4E9", "#CC79A7", "#777777",
 )  # fmt: skip
-_OUTCOMES = {"gpu": _GREEN, "cpu": _BLUE, "popular": _SKY, DEGRADED: _ORANGE, FAILED: _RED}
-_LANES = {"lend": _PINK, "to training": _PINK, "recall": _GREEN, "to serving": _GREEN}
+_OUTCOMES = {"gpu": GREEN, "cpu": BLUE, "popular": SKY, DEGRADED: ORANGE, FAILED: RED}
+_LANES = {"lend": PINK, "to training": PINK, "recall": GREEN, "to serving": GREEN}
 _OTHER_LANE = "other"
 
 
@@ -38,6 +39,11 @@ def draw(timeline: Timeline, moves: Sequence[Move], threshold_ms: float, simulat
     panels[-1].set_xlabel("Seconds")
     if simulated:
         figure.suptitle("Simulated GPUs")
+    return svg_of(figure)
+
+
+def svg_of(figure: Figure) -> str:
+    """To be put inside a page."""
     out = io.StringIO()
     no_links = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     figure.savefig(out, format="svg", metadata=no_links)
@@ -47,7 +53,7 @@ def draw(timeline: Timeline, moves: Sequence[Move], threshold_ms: float, simulat
 def _rate(panel: Axes, moments: Sequence[Moment], edges_s: list[float]) -> None:
     answered = [sum(m.outcomes_rps.values()) - m.outcomes_rps.get(FAILED, 0) for m in moments]
     panel.stairs([m.offered_rps for m in moments], edges_s, fill=True, fc="#DDD", label="offered")
-    panel.stairs(answered, edges_s, baseline=None, color=_BLUE, label="answered")
+    panel.stairs(answered, edges_s, baseline=None, color=BLUE, label="answered")
     panel.set_ylabel("Requests/s")
 
 
@@ -58,8 +64,8 @@ def _latency(
         gapped = [value or math.nan for value in values]
         panel.stairs(gapped, edges_s, baseline=None, color=colour, label=label)
 
-    line((m.p99_ms for m in moments), _RED, "p99")
-    line((m.p50_ms for m in moments), _BLUE, "median")
+    line((m.p99_ms for m in moments), RED, "p99")
+    line((m.p50_ms for m in moments), BLUE, "median")
     line((m.lateness_p99_ms for m in moments), "#BBB", "generator's\nlateness, p99")
     panel.axhline(threshold_ms, color="black", linestyle="--", linewidth=1, label="SLO threshold")
     panel.set(yscale="log", ylabel="Latency (ms)")
@@ -83,7 +89,7 @@ def _moves(panels: Sequence[Axes], moves: Sequence[Move]) -> None:
     lanes = [*_LANES, _OTHER_LANE]
     for row, lane in enumerate(lanes):
         times_s = [m.at_s for m in moves if (m.kind if m.kind in _LANES else _OTHER_LANE) == lane]
-        colour = _LANES.get(lane, _GREY)
+        colour = _LANES.get(lane, GREY)
         panels[-1].plot(times_s, [row] * len(times_s), "o", color=colour, clip_on=False)
         if lane in ("lend", "recall"):
             for panel in panels:
