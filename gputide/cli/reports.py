@@ -1,12 +1,19 @@
-"""`status`, `history` and `gpus telemetry`."""
+"""`status`, `history`, `report` and `gpus telemetry`."""
 
+import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gputide import text
 from gputide.cli.common import Context
+from gputide.cli.report_text import terminal
 from gputide.cli.telemetry_text import tables
+from gputide.controller.journal import utc_now
+from gputide.errors import UsageError
+from gputide.report.figures import Report
+from gputide.site.client import AdminClient
 
 
 def status(context: Context) -> None:
@@ -28,3 +35,47 @@ def history(
     """Show the audit trail: decisions with their reasons, moves and jobs."""
     entries = context.site_or_folder().history(limit)
     context.report({"entries": entries}, text.history(entries))
+
+
+def report(
+    context: Context,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Such as 2026-11-27, 18:00, or 12h for that long ago."),
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="[default: now]")] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write it as a page, with charts.")
+    ] = None,
+) -> None:
+    """Show what the last night's lending gave, and what it cost.
+
+    With schedule.nightly, that is the 12 hours before and after the last run fell due.
+    Without it, it is the last 24 hours on record. The site need not be running.
+    """
+    if html and not _can_write(html):
+        raise UsageError(f"cannot write to {html}; name a new file in a folder that exists")
+    found = _read_report(context, since, until)
+    if html:
+        from gputide.report import page  # which loads matplotlib
+
+        html.write_text(page.html(found), "utf-8")
+    context.report(found, terminal(found))
+    if html:
+        context.say(f"Wrote {html}")
+
+
+def _can_write(path: Path) -> bool:
+    place = path if path.exists() else path.parent
+    return path.parent.is_dir() and not path.is_dir() and os.access(place, os.W_OK)
+
+
+def _read_report(context: Context, since: str | None, until: str | None) -> Report:
+    from gputide.report.profile import stored_profile
+    from gputide.report.reading import read_report
+
+    site = context.site_or_folder()
+    if isinstance(site, AdminClient):
+        return site.report(since, until)
+    profile = stored_profile(context.state, context.config, context.configured)
+    return read_report(context.state, profile, utc_now(), running=False, since=since, until=until)

@@ -15,6 +15,7 @@ from gputide.controller.status import Status
 from gputide.controller.telemetry import Telemetry
 from gputide.diagnosis.report import Diagnosis
 from gputide.errors import GputideError, UsageError
+from gputide.report.figures import Report
 from gputide.site.record import read_record
 from gputide.site.tls import trusting
 from gputide.site.tokens import read_token
@@ -71,6 +72,11 @@ class AdminClient:
     def history(self, limit: int, after: int = 0) -> list[Entry]:
         reply = self._json("GET", "/history", params={"limit": limit, "after": after})
         return [Entry.model_validate(entry) for entry in reply["entries"]]
+
+    def report(self, since: str | None, until: str | None) -> Report:
+        period = {"since": since, "until": until}
+        given = {name: time for name, time in period.items() if time is not None}
+        return Report.model_validate(self._json("GET", "/report", params=given, timeout=120))
 
     def upload(self, archive: IO[bytes]) -> str:
         return str(self._json("POST", "/uploads", content=archive, timeout=120)["upload"])
@@ -137,6 +143,11 @@ class AdminClient:
             raise GputideError(
                 f"{self._http.base_url} refused the token; GPUTIDE_TOKEN, if set, must hold "
                 "that site's admin.token"
+            )
+        if message == "Not Found":  # Routes that lack a job or the like say which.
+            raise GputideError(
+                f"the controller at {self._http.base_url} has no {path}; if it is an older "
+                "gputide than this, upgrade it and start it again"
             )
         failed = reply.is_server_error or reply.status_code in (403, 409)
         raise GputideError(message) if failed else UsageError(message)

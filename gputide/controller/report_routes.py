@@ -1,0 +1,47 @@
+"""The admin API's routes for the report."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import datetime
+
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse, Response
+
+from gputide.config.schema import Config
+from gputide.loadtest.page import POLICY
+from gputide.report.figures import Report
+from gputide.report.profile import stored_profile
+from gputide.report.reading import read_report
+from gputide.state import StateFolder
+
+
+def report_routes(state: StateFolder, now: Callable[[], datetime]) -> APIRouter:
+    routes = APIRouter()
+    # matplotlib is not thread-safe, and a hung shared folder must not take every thread.
+    turn = asyncio.Lock()
+
+    async def write(form: Callable[[Report], str], since: str | None, until: str | None) -> str:
+        def work() -> str:
+            profile = stored_profile(state, Config(), ())
+            return form(read_report(state, profile, now(), running=True, since=since, until=until))
+
+        async with turn:
+            return await asyncio.to_thread(work)
+
+    @routes.get("/report", response_model=Report)
+    async def report(since: str | None = None, until: str | None = None) -> Response:
+        body = await write(Report.model_dump_json, since, until)
+        return Response(body, media_type="application/json")
+
+    @routes.get("/report.html", response_class=HTMLResponse)
+    async def page(since: str | None = None, until: str | None = None) -> Response:
+        headers = {"content-security-policy": POLICY, "cache-control": "no-store"}
+        return HTMLResponse(await write(_html, since, until), headers=headers)
+
+    return routes
+
+
+def _html(report: Report) -> str:
+    from gputide.report.page import html  # which loads matplotlib
+
+    return html(report)

@@ -1,0 +1,1 @@
+"""`gputide report`: what a night's lending gave, and what it cost."""

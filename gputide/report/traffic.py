@@ -1,0 +1,38 @@
+"""What the shoppers saw, and how well their load was foreseen."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gputide.report.figures import Budget, ForecastError
+
+
+class Answers(NamedTuple):
+    good: int
+    missed: int
+
+
+def budget(whole: Answers, while_lent: Sequence[Answers], target: float) -> Budget | None:
+    if not (requests := sum(whole)):
+        return None
+    # Loans that are close together can share a stored step.
+    return Budget(
+        target=target,
+        requests=requests,
+        missed=whole.missed,
+        spent=round(whole.missed / (requests * (1 - target)), 6),
+        requests_while_lent=min(requests, sum(map(sum, while_lent))),
+        missed_while_lent=min(whole.missed, sum(each.missed for each in while_lent)),
+    )
+
+
+def forecast_error(means: Mapping[str, float]) -> ForecastError | None:
+    """From the period's means of the stored series. The controller judged each forecast."""
+    if (load_rps := means.get("forecast_judged_rps")) is None:
+        return None
+    error_rps = means["forecast_error_rps"]
+    return ForecastError(
+        mean_error_rps=round(error_rps, 3),
+        relative_error=round(error_rps / load_rps, 4) if load_rps else None,
+        bias_rps=round(means["forecast_bias_rps"], 3),
+        above_margin=round(1 - means["forecast_covered"], 6),
+    )

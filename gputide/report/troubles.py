@@ -1,0 +1,65 @@
+"""What went wrong, and what kept GPUs from jobs."""
+
+from collections.abc import Iterable, Sequence
+
+from gputide.controller.journal import Entry
+from gputide.report.attempts import RESTARTED
+from gputide.report.figures import Incident, Wait
+from gputide.report.spans import Span, moment
+from gputide.report.units import duration
+
+DECISIONS = ("lend", "recall", "hold")
+_NO_WAIT = ("idle", "starting", "on_trial", "on_loan", "stopping")
+_TROUBLES = {
+    "move": ("recall_overdue", "owner_mismatch", "gpu_lost", "lease_lost"),
+    "recall": ("loan_failed", "surge", "queue", "slo", "stale", "frozen", "outage"),
+    "hold": ("outage",),
+    "job": ("failed", "lost", "refused", "adopted"),
+}
+
+
+def incidents(entries: Iterable[Entry], down: Iterable[Span]) -> list[Incident]:
+    found = [
+        Incident(time=entry.time, code=entry.code, reason=entry.reason)
+        for entry in entries
+        if entry.action == "quarantine"
+        or entry.code in _TROUBLES.get(entry.action, ())
+        or (entry.action == "job" and entry.reason.endswith(RESTARTED))
+    ]
+    for span in down:
+        reason = f"the controller was down for {duration(span.seconds)}"
+        found.append(Incident(time=moment(span.start), code="controller_down", reason=reason))
+    return sorted(found, key=lambda incident: incident.time)
+
+
+def waits(entries: Iterable[Entry], period: Span, down: Sequence[Span]) -> list[Wait]:
+    """Longest first, each with its latest words. A decision stands until the next."""
+    decisions = [entry for entry in entries if entry.action in DECISIONS]
+    ends = [*(entry.time.timestamp() for entry in decisions[1:]), period.end]
+    found: dict[str, Wait] = {}
+    for entry, end in zip(decisions, ends, strict=False):
+        span = Span(entry.time.timestamp(), end).within(period)
+        seconds = span.seconds - span.shared_s(down)
+        if entry.action == "hold" and entry.code not in _NO_WAIT and seconds > 0:
+            seconds += found[entry.code].seconds if entry.code in found else 0
+            found[entry.code] = Wait(code=entry.code, seconds=seconds, reason=entry.reason)
+    return sorted(found.values(), key=lambda wait: -wait.seconds)
+
+
+def why_no_loan(
+    entries: Sequence[Entry], waited: Sequence[Wait], *, all_down: bool, scheduled: bool
+) -> str:
+    """`entries` are those of the period."""
+    if all_down:
+        return "the controller was down"
+    undone = [entry for entry in entries if entry.action in ("recall", "quarantine")]
+    refused = [entry for entry in entries if (entry.action, entry.code) == ("job", "refused")]
+    if undone:
+        return f"a lend was begun and undone: {undone[-1].reason}"
+    if waited:
+        return f"for {duration(waited[0].seconds)}, {waited[0].reason}"
+    if refused:
+        return refused[-1].reason
+    if any(entry.action == "lend" for entry in entries):
+        return "a lend had begun, but no GPU had arrived"
+    return "no job wanted GPUs" + ("" if scheduled else ", and schedule.nightly is not set")

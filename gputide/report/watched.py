@@ -1,0 +1,60 @@
+"""What the stored telemetry tells of a period."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gputide.monitoring.counting import OUTCOMES, UNWATCHED
+from gputide.monitoring.reader import TelemetryReader
+from gputide.report.figures import Load, Stint
+from gputide.report.spans import Span, moment
+from gputide.report.traffic import Answers
+
+_POINTS = 400
+_CURVES = ("requests_per_s", "forecast_rps", "forecast_peak_rps", "capacity_rps")
+
+
+@dataclass(frozen=True)
+class Watched:
+    # Why there is nothing, if so.
+    problem: str | None = None
+    simulated: bool | None = None
+    # Of all time that is kept.
+    stints: Sequence[Stint] = ()
+    load: Load | None = None
+    means: Mapping[str, float] = field(default_factory=dict)
+    answers: Answers = field(default=Answers(0, 0))
+    answers_while_lent: Sequence[Answers] = ()
+
+
+def read_stints(reader: TelemetryReader, now: float) -> Watched:
+    timeline = reader.timeline(moment(0), moment(now))
+    stints = [Stint(**each.model_dump(include=set(Stint.model_fields))) for each in timeline.stints]
+    if not stints:
+        return Watched("this state folder has no stored telemetry")
+    return Watched(simulated=timeline.simulated, stints=stints)
+
+
+def read_period(
+    reader: TelemetryReader, known: Watched, period: Span, loans: Sequence[Span]
+) -> Watched:
+    if known.problem:
+        return known
+    if period.end <= min(stint.start for stint in known.stints).timestamp():
+        return Watched("the stored telemetry does not reach back to this period", known.simulated)
+
+    def answers(span: Span) -> Answers:
+        totals = reader.totals("slo", *map(moment, span))
+        counts = {key.name: point.total for key, point in totals.items()}
+        return Answers(*(round(counts.get(n, 0) + counts.get(UNWATCHED + n, 0)) for n in OUTCOMES))
+
+    since, until = map(moment, period)
+    found = reader.series("site", since, until, _POINTS)
+    curves = {each.name: each.values for each in found.series if each.name in _CURVES}
+    return Watched(
+        simulated=known.simulated,
+        stints=known.stints,
+        load=Load(step_s=found.step_s, times=[*found.times], **curves),
+        means={key.name: point.mean for key, point in reader.totals("site", since, until).items()},
+        answers=answers(period),
+        answers_while_lent=[answers(span) for span in period.without(period.without(loans))],
+    )

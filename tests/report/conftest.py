@@ -1,0 +1,22 @@
+import pytest
+
+from tests.report.nights import Night
+
+
+@pytest.fixture
+def night(tmp_path):
+    yield (night := Night(tmp_path))
+    night.database.close()
+
+
+@pytest.fixture
+def rough_night(night):
+    """A job is killed with half an hour unsaved, and succeeds at its second attempt."""
+    job = night.submit(command=["train"])
+    night.lend("00:57", job, starts="01:00")
+    night.kill("03:00", job, loss=(1800, 1200))
+    night.recall("03:00", home="03:03")
+    night.lend("03:56", job, starts="04:00")
+    night.finish("05:00", job)
+    night.recall("05:00", home="05:05")
+    return night

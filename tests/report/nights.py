@@ -1,0 +1,89 @@
+"""State folders in which a known night has happened."""
+
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from gputide.config.loading import load_config
+from gputide.controller.aftermath import Loss
+from gputide.controller.database import open_database
+from gputide.controller.jobs import JobQueue, Submission
+from gputide.controller.journal import Journal
+from gputide.controller.measurements import Measurements
+from gputide.monitoring.batch import Batch, Key, Point, Stint
+from gputide.monitoring.writer import TelemetryWriter
+from gputide.report.profile import Profile
+from gputide.report.reading import read_report
+from gputide.state import StateFolder
+
+BERLIN = ZoneInfo("Europe/Berlin")
+GPUS = ("gpu-1", "gpu-2")
+FACTS = {"gpus": 2, "gpu_rps": 100, "cpu_rps": 0, "lone_s": 0, "burst_s": 10}
+
+
+def at(clock, days=0):
+    """The night begins on the evening of 2 November."""
+    time = datetime.fromisoformat(f"2026-11-02 {clock}").replace(tzinfo=BERLIN)
+    return time + timedelta(days=days + (time.hour < 18))
+
+
+class Night:
+    """Two GPUs, which serve from 20:00."""
+
+    def __init__(self, folder, *settings):
+        self.state = StateFolder(folder)
+        self.database = open_database(self.state.journal)
+        self.database.execute("PRAGMA synchronous = OFF")
+        self.journal = Journal(self.database, lambda: self.now)
+        self.jobs = JobQueue(self.database, self.journal, lambda: self.now)
+        self.measurements = Measurements(self.database)
+        config = load_config(None, ["schedule.timezone=Europe/Berlin", *settings])
+        self.profile = Profile.of(config, simulated=False)
+        self.serve("20:00")
+
+    def record(self, clock, *entry, days=0):
+        self.now = at(clock, days)
+        self.journal.record(*entry)
+
+    def serve(self, clock, gpus=GPUS, days=0):
+        for gpu in gpus:
+            self.record(clock, "move", "serving", f"{gpu} serves on its host", days=days)
+
+    def submit(self, **fields):
+        return self.jobs.submit(Submission(**fields), len(GPUS)).id
+
+    def lend(self, clock, job, starts):
+        self.record(clock, "lend", "calm", f"lend 2 GPUs to {job}")
+        for gpu in GPUS:
+            self.record(starts, "move", "training", f"{gpu} is ready to train on host-2")
+        self.jobs.start(job, len(GPUS))
+
+    def kill(self, clock, job, loss):
+        self.now = at(clock)
+        self.jobs.requeue(job, "it did not stop in time for the recall, and was killed")
+        self.jobs.remark(job, "lost", str(Loss(*loss)))
+
+    def finish(self, clock, job, state="succeeded", **fields):
+        self.now = at(clock)
+        self.jobs.finish(job, state, state, **fields)
+
+    def recall(self, clock, home, gpus=GPUS):
+        self.record(clock, "recall", "load", f"recall {len(gpus)} GPUs: load rose")
+        self.serve(home, gpus)
+        took_s = (at(home) - at(clock)).total_seconds()
+        done = f"{len(gpus)} of {len(gpus)} GPUs serving {took_s:.0f} s after the recall"
+        phases = f"(stop job 30.0 s, start ranker {took_s - 30:.1f} s)"
+        self.journal.record("move", "recall_done", f"{done}; the deadline is 240 s {phases}")
+
+    def watch(self, spans, points=()):
+        """Stores that the controller ran in `spans`, and `points` of a time, scope and values."""
+        times = [(at(start).timestamp(), at(end).timestamp()) for start, end in spans]
+        stints = [Stint(gpu, "serving", None, None, *span) for gpu in GPUS for span in times]
+        writer = TelemetryWriter(self.state.telemetry, 35, simulated=False)
+        assert writer.write(Batch(times[0][0], stints=stints))
+        for clock, scope, values in points:
+            found = {Key(scope, "site", name): Point(v, 1, v) for name, v in values.items()}
+            assert writer.write(Batch(at(clock).timestamp(), found))
+        writer.close()
+
+    def report(self, clock="09:00", *, days=0, running=True, **period):
+        return read_report(self.state, self.profile, at(clock, days), running=running, **period)

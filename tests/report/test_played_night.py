@@ -1,0 +1,80 @@
+"""The real controller plays a night, and its report must agree with what was seen from outside."""
+
+import httpx
+import pytest
+from fastapi import FastAPI
+
+from gputide.controller.database import open_database
+from gputide.controller.report_routes import report_routes
+from gputide.controller.site_facts import site_facts
+from gputide.report.profile import Profile
+from gputide.site.client import AdminClient
+from tests.controller.world import POLICY, QUIET_RPS, RUSH_RPS, World
+from tests.fabric.route_walk import client_of
+
+
+@pytest.fixture
+def world(tmp_path):
+    world = World(tmp_path)
+    world.database.close()
+    world.database = open_database(world.state.journal)
+    world.database.execute("PRAGMA synchronous = OFF")
+    Profile.of(world.config, simulated=True).write(world.state)
+    yield world
+    world.close()
+
+
+def start(world):
+    world.start_controller()
+    world.loop.create_task(world.parts.recorder.run())
+    world.run_until(world.all_serve)
+
+
+def admin_client(world):
+    (app := FastAPI()).include_router(report_routes(world.state, world.now), prefix="/api/v1")
+
+    def answer(request):
+        reply = world.loop.run_until_complete(client_of(app).get(request.url))
+        return httpx.Response(reply.status_code, content=reply.content)
+
+    return AdminClient(httpx.Client(transport=httpx.MockTransport(answer), base_url="http://site"))
+
+
+def test_a_night_with_a_killed_job_and_a_dead_controller(world):
+    start(world)
+    job, began = world.submit(), world.now()
+    world.run_until_job_runs(job).obeys = False
+    world.gateway.rps = RUSH_RPS
+    killed_s = world.run_until(lambda: world.jobs.get(job).state == "queued")
+    world.run_until(world.all_serve)
+    world.gateway.rps = QUIET_RPS
+    lease = world.run_until_job_runs(job)
+    world.run_for(10)
+    lease.exit_code = 0
+    world.run_until(world.all_serve)
+    world.run_for(1)
+    timed, ended = world.parts.measurements.recalls(10), world.now()
+    world.parts.measurements.record_facts(site_facts(world.parts))
+    world.kill_controller()
+    world.run_for(60)
+    start(world)
+    world.run_for(12)
+
+    report = admin_client(world).report(since="1h", until=None)
+    assert report.simulated
+    assert report.unknown == {}
+    assert report.entries == world.journal.entries(1000)
+    gpu_s = {name: 3600 * hours for name, hours in report.gpu_hours}
+    assert (gpu_s["useful"], gpu_s["unsaved"]) == pytest.approx((2 * 10, 2 * killed_s), abs=3)
+    # Stints are sampled apart from the journal, and count each trial as a move.
+    away = [s for s in report.stints if s.use != "serving" and began < s.start < ended]
+    trials_s = 2 * 2 * POLICY.trial_s
+    sampled_s = sum((stint.end - stint.start).total_seconds() for stint in away) - trials_s
+    assert gpu_s["lent"] == pytest.approx(sampled_s, abs=4)
+    assert [r.took_s for r in report.recalls] == pytest.approx([t.took_s for t in timed], abs=0.02)
+    for recall, times in zip(report.recalls, timed, strict=True):
+        assert recall.phases_s == pytest.approx(times.phases_s, abs=0.06)
+    assert report.controller_down_s == pytest.approx(60, abs=7)
+    assert [incident.code for incident in report.incidents] == ["lost", "controller_down"]
+    assert report.budget.missed == world.gateway.counts.missed > 0
+    assert (report.pools.serving.gpus, report.pools.training.gpus) == (2, 2)
