@@ -163,6 +163,8 @@ class Reporter:
         for url, state in heard.items():
             if state and state.store_problem:
                 yield state.store_problem
+            if refusal := state and state.refusal:
+                yield f"the gateway at {url} cannot load model {refusal.version}: {refusal.error}"
             if state and state.stand_in:
                 yield f"the gateway at {url} runs without Ray, and so only on its CPU"
 

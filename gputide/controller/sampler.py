@@ -14,8 +14,6 @@ from gputide.monitoring.latency import named_buckets
 from gputide.monitoring.stints import Stints
 
 LOOK_S = 1
-# A host that hangs is still listed until its call times out.
-_OLDEST_SIGHT_S = 15
 
 
 class Sampler:
@@ -76,8 +74,8 @@ class Sampler:
                 batch.add(scope, subject, name, getattr(reading, name))
 
         ids = {mover.gpu.uuid: mover.gpu.id for mover in self._controller.movers}
-        for host, sight in self._watch.hosts.items():
-            if self._clock() - sight.at_s > _OLDEST_SIGHT_S:
+        for host in self._watch.hosts:
+            if not (sight := self._watch.recent_sight(host)):
                 continue
             for gpu in sight.status.readings:
                 if gpu.uuid in ids:
@@ -86,5 +84,5 @@ class Sampler:
                 add("host", host, reading)
                 for disk in reading.disks:
                     add("disk", f"{host}/{disk.name}", disk)
-        for port in self._watch.ports:
+        for port in self._watch.recent_ports():
             add("port", port.id, port)
