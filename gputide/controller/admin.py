@@ -15,6 +15,7 @@ from gputide.controller.journal import Entry
 from gputide.controller.model_desk import ModelDesk
 from gputide.controller.model_routes import model_routes
 from gputide.controller.order_routes import order_routes
+from gputide.controller.report_routes import report_routes
 from gputide.controller.reporter import Reporter
 from gputide.controller.series_routes import series_routes
 from gputide.controller.status import Status
@@ -64,6 +65,7 @@ def create_app(
     app.include_router(model_routes(ModelDesk(state), journal), prefix="/api/v1/models")
     app.include_router(order_routes(parts.orders), prefix="/api/v1/overrides")
     app.include_router(series_routes(parts, parts.recorder), prefix="/api/v1")
+    app.include_router(report_routes(state, parts.around.now), prefix="/api/v1")
     app.include_router(gpu_routes(reporter, parts.orders), prefix="/api/v1")
     return app
 

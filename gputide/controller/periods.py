@@ -22,11 +22,11 @@ def read_period(
     """A time that a clock change repeats or skips is read so that the period is the longer."""
     if until and lasts:
         raise UsageError("give --until or --for, not both")
-    start = min(_readings(starts, "--from", zone, now)) if starts else now
+    start = min(readings(starts, "--from", zone, now)) if starts else now
     if until:
-        end = max(_readings(until, "--until", zone, max(start, now), end_of_day=True))
+        end = max(readings(until, "--until", zone, max(start, now), end_of_day=True))
     elif starts and not lasts and _is_date(starts):
-        end = max(_readings(starts, "--from", zone, now, end_of_day=True))
+        end = max(readings(starts, "--from", zone, now, end_of_day=True))
     else:
         end = max(start, now) + (read_duration(lasts) if lasts else default)
     start, end = (moment.astimezone(zone) for moment in (max(start, now), end))
@@ -52,7 +52,7 @@ def read_duration(text: str) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-def _readings(
+def readings(
     text: str, flag: str, zone: tzinfo | None, after: datetime, *, end_of_day: bool = False
 ) -> list[datetime]:
     text = text.strip()

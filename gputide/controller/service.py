@@ -26,6 +26,7 @@ from gputide.lending.forecast.seeding import seed_history
 from gputide.lending.probing import PROBES_PER_S, gateways_to_probe
 from gputide.models.errors import BadDataError
 from gputide.models.registry import Registry
+from gputide.report.profile import Profile
 from gputide.serving.control import GatewayClient
 from gputide.serving.errors import ServingError
 from gputide.serving.ray_serve.scaler import RankerScaler
@@ -48,6 +49,7 @@ _STARTS_PER_MACHINE = 2
 async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[None]]) -> None:
     """Runs until `serve` returns. A loop that fails takes the others down with it."""
     config, state = plan.config, plan.state
+    Profile.of(config, plan.simulated).write(state)
     http = plan.http_client(state.gateway_token.read_text())
     parts = Parts(config, _surroundings(plan, http), _seed(plan))
     watch = parts.watch

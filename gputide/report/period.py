@@ -3,7 +3,7 @@
 import re
 from datetime import datetime, timedelta, tzinfo
 
-from gputide.controller.periods import _readings, read_duration
+from gputide.controller.periods import read_duration, readings
 from gputide.controller.schedule import last_due
 from gputide.errors import UsageError
 from gputide.lending.settings import ScheduleSettings
@@ -49,7 +49,7 @@ def _past(text: str, flag: str, zone: tzinfo | None, now: float, before: float) 
         if _AGO.fullmatch(text.strip()):
             return [now - read_duration(text).total_seconds()]
         day_before = moment(before).astimezone(zone) - timedelta(days=1, microseconds=1)
-        found = _readings(text, flag, zone, day_before, end_of_day=flag == "--until")
+        found = readings(text, flag, zone, day_before, end_of_day=flag == "--until")
     except UsageError:
         raise UsageError(
             f"{flag} {text!r} is not a time; write it like 2026-11-27, '2026-11-27 18:00' or "
