@@ -25,16 +25,18 @@ class Records(NamedTuple):
     # Or why it could not be read.
     model: ModelChange | str
     diagnoses: Mapping[str, Diagnosis]
+    # From the site's first sign of life to its last.
+    recorded: Span
     running: bool
 
 
 def compose(records: Records, period: Span, basis: Basis) -> Report:
-    profile, history, watched, model, diagnoses, running = records
+    profile, history, watched, model, diagnoses, recorded, running = records
     entries = [entry for entry in history.entries if period.holds(entry.time.timestamp())]
     loans = [loan.span for loan in history.loans if loan.span.within(period).seconds]
     unwatched, down = _unwatched(watched.stints, period, running=running)
     hours = attempts.gpu_hours(loans, history.attempts, period)
-    waits = troubles.waits(history.entries, period, down)
+    waits = troubles.waits(history.entries, period.within(recorded), down)
     load = watched.load or _load_in_slots(history.load_slots, period)
     pools = _pools(records, load, period, loans)
     budget = traffic.budget(watched.answers, watched.answers_while_lent, profile.slo.target)
@@ -45,7 +47,10 @@ def compose(records: Records, period: Span, basis: Basis) -> Report:
         *(d.simulated or None for d in diagnoses.values()),
     ]
     why_no_loan = troubles.why_no_loan(
-        entries, waits, all_down=down == [period], scheduled=bool(profile.schedule.nightly)
+        entries,
+        waits,
+        all_down=down == [period] or recorded.end <= period.start,
+        unscheduled=profile.stored and profile.schedule.nightly is None,
     )
     report = Report(
         simulated=next((each for each in simulated if each is not None), None),
@@ -68,7 +73,7 @@ def compose(records: Records, period: Span, basis: Basis) -> Report:
         unknown={},
         notes=_notes(records, period, unwatched, overspent=bool(budget and budget.spent > 1)),
         stints=[
-            *stints_of(history.entries, history.loans, unwatched),
+            *stints_of(history.entries, history.loans, unwatched.within(recorded)),
             *_cut(watched.stints, period),
         ],
         load=load,
@@ -154,13 +159,17 @@ def _jobs(history: History, diagnoses: Mapping[str, Diagnosis], period: Span) ->
 
 
 def _notes(records: Records, period: Span, unwatched: Span, *, overspent: bool) -> list[str]:
+    stored_until = max((stint.end.timestamp() for stint in records.watched.stints), default=None)
+    stale = records.running and stored_until is not None and period.end - stored_until > _LAG_S
     notes = {
         "The SLO was missed in this period.": overspent,
         "The site is not running, so this is from its state folder.": not records.running,
         "The state folder does not hold the site's settings, so the schedule and the SLO are "
-        "those of --config, or else the defaults.": records.profile.simulated is None,
+        "those of --config, or else the defaults.": not records.profile.stored,
         "The stored telemetry begins within this period. The budget, the forecast and the "
         "controller's time down cover only the rest.": _LAG_S < unwatched.seconds < period.seconds,
+        "The stored telemetry ends before this period does, and so do the figures that need it. "
+        "`gputide status` says if it is not being stored.": stale,
         "GPUs have been lent since this period ended; choose another with --since.": any(
             loan.span.start >= period.end for loan in records.history.loans
         ),

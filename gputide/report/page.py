@@ -48,6 +48,6 @@ def _headlines(report: Report) -> list[tuple[str, str]]:
     return [
         (amount(hours.lent), "GPU-hours lent"),
         (amount(hours.useful), "GPU-hours useful"),
-        (percent(budget.spent) if budget else "unknown", "of its error budget"),
+        (percent(budget.spent) if budget else "unknown", "error budget spent"),
         (on_time, "recalls on time") if recalls else ("0", "recalls"),
     ]

@@ -24,6 +24,10 @@ class Profile(BaseModel, frozen=True):
     slo: SloSettings
     min_serving_gpus: int
 
+    @property
+    def stored(self) -> bool:
+        return self.simulated is not None
+
     @classmethod
     def of(cls, config: Config, simulated: bool | None) -> "Profile":
         floor = config.policy.min_serving_gpus

@@ -68,7 +68,8 @@ def read_report(
     except TelemetryError as error:
         watched = Watched(str(error))
     model, diagnoses = _model(Registry(state.models), period), _diagnoses(state, history, period)
-    return compose(Records(profile, history, watched, model, diagnoses, running), period, basis)
+    records = Records(profile, history, watched, model, diagnoses, recorded, running)
+    return compose(records, period, basis)
 
 
 def _history(database: sqlite3.Connection, now: float | None) -> History:

@@ -47,7 +47,7 @@ def waits(entries: Iterable[Entry], period: Span, down: Sequence[Span]) -> list[
 
 
 def why_no_loan(
-    entries: Sequence[Entry], waited: Sequence[Wait], *, all_down: bool, scheduled: bool
+    entries: Sequence[Entry], waited: Sequence[Wait], *, all_down: bool, unscheduled: bool
 ) -> str:
     """`entries` are those of the period."""
     if all_down:
@@ -62,4 +62,4 @@ def why_no_loan(
         return refused[-1].reason
     if any(entry.action == "lend" for entry in entries):
         return "a lend had begun, but no GPU had arrived"
-    return "no job wanted GPUs" + ("" if scheduled else ", and schedule.nightly is not set")
+    return "no job wanted GPUs" + (", and schedule.nightly is not set" if unscheduled else "")

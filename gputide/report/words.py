@@ -127,7 +127,9 @@ def _jobs(report: Report) -> list[Section]:
             f"{count(job.attempts, 'attempt')} on up to {count(job.most_gpus, 'GPU')}"
         )
         rows = {
-            "State": f"{job.state} ({job.reason})" if job.state not in job.reason else job.reason,
+            "State": job.reason
+            if job.reason.startswith(job.state)
+            else f"{job.state}; {job.reason}",
             "Ran": ran if job.attempts else "not in this period",
             "Work lost": sentences.lost(job.lost) if job.lost.attempts else None,
             "Bottleneck": job.diagnosis,

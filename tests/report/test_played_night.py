@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from gputide.controller.database import open_database
 from gputide.controller.report_routes import report_routes
 from gputide.controller.site_facts import site_facts
+from gputide.errors import GputideError
 from gputide.report.profile import Profile
 from gputide.site.client import AdminClient
 from tests.controller.world import POLICY, QUIET_RPS, RUSH_RPS, World
@@ -30,11 +31,14 @@ def start(world):
     world.run_until(world.all_serve)
 
 
-def admin_client(world):
+def get(world, url):
     (app := FastAPI()).include_router(report_routes(world.state, world.now), prefix="/api/v1")
+    return world.loop.run_until_complete(client_of(app).get(url))
 
+
+def admin_client(world):
     def answer(request):
-        reply = world.loop.run_until_complete(client_of(app).get(request.url))
+        reply = get(world, request.url)
         return httpx.Response(reply.status_code, content=reply.content)
 
     return AdminClient(httpx.Client(transport=httpx.MockTransport(answer), base_url="http://site"))
@@ -78,3 +82,15 @@ def test_a_night_with_a_killed_job_and_a_dead_controller(world):
     assert [incident.code for incident in report.incidents] == ["lost", "controller_down"]
     assert report.budget.missed == world.gateway.counts.missed > 0
     assert (report.pools.serving.gpus, report.pools.training.gpus) == (2, 2)
+
+    page = get(world, "/api/v1/report.html")
+    assert page.headers["content-security-policy"].startswith("default-src 'none'")
+    assert all(words in page.text for words in ("(simulated GPUs)", "capacity", "with its margin"))
+
+
+def test_a_controller_that_is_too_old_for_a_report_is_named():
+    reply = httpx.Response(404, json={"error": {"code": "not_found", "message": "Not Found"}})
+    http = httpx.Client(transport=httpx.MockTransport(lambda _: reply), base_url="http://site")
+
+    with pytest.raises(GputideError, match="has no /report; if it is an older gputide"):
+        AdminClient(http).report(None, None)

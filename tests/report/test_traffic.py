@@ -45,6 +45,8 @@ def test_budget_forecast_and_time_down_come_from_the_telemetry(rough_night):
         at("06:00"),
     )
     assert not FROM_TELEMETRY & report.unknown.keys()
+    assert report.notes == []
+    assert "telemetry ends before" in rough_night.report("10:00").notes[0]
 
 
 def test_a_site_that_was_off_all_night_says_so(night):
@@ -52,6 +54,13 @@ def test_a_site_that_was_off_all_night_says_so(night):
 
     report = night.report(running=False, since="00:00", until="06:00")
     assert (report.why_no_loan, report.controller_down_s) == ("the controller was down", 6 * 3600)
+
+
+def test_without_telemetry_nothing_is_claimed_of_the_time_after_the_last_record(night):
+    night.record("21:00", "hold", "load", "no lend to job-1: the load")
+
+    report = night.report(running=False, since="00:00")
+    assert (report.stints, report.waits, report.why_no_loan) == ([], [], "the controller was down")
 
 
 @pytest.mark.parametrize("content", [None, b"not a database" * 100])
