@@ -17,7 +17,6 @@ _DEFAULTS = {
     "policy.calm_s": 5,
     "policy.trial_s": 2,
     "policy.job_stop_s": 10,
-    "policy.recall_deadline_s": 120,
 }
 # Nothing in these names an address, a folder or a secret of a real site.
 _OPEN_SECTIONS = ("policy", "slo", "sim")

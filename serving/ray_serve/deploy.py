@@ -28,6 +28,8 @@ def _gateway(host: str) -> serve.RunTarget:
 def _ranker(gpu: str) -> serve.RunTarget:
     """Only that GPU's serving lease offers a resource named after it."""
     ranker = _deployment(RankerReplica, specs.RANKER_DEPLOYMENT, gpu)
+    # Serve replaces a frozen replica after three such time-outs, of 30 s each by default.
+    ranker = ranker.options(health_check_timeout_s=10)
     return serve.RunTarget(
         ranker.bind(),
         name=specs.ranker_application(gpu),

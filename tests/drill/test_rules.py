@@ -11,7 +11,7 @@ from gputide.drill.record import Answers, Due, Hold, Record, Sight
 from gputide.drill.rules import broken_rules
 from gputide.drill.setup import Setup
 
-CONFIG = Setup.of(2, {}, ()).promised
+CONFIG = Setup.of(2, {"policy.recall_deadline_s": 120}, ()).promised
 LENT_S, RECALLED_S, HOME_S = 20, 40, 70
 
 
