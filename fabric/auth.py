@@ -2,6 +2,7 @@
 
 import hmac
 
+from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -23,19 +24,27 @@ class RequireToken:
         await (refusal or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:
-        given = dict(scope["headers"]).get(b"authorization", b"")
-        if _is(given, self._token):
+        if bears(HTTPConnection(scope), self._token):
             return None
-        if not _is(given, self._viewer_token):
-            message = "the token is missing or wrong; send it as 'Authorization: Bearer TOKEN'"
-            return _error(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+        if not bears(HTTPConnection(scope), self._viewer_token or ""):
+            return unauthorized()
         if scope.get("method") in ("GET", "HEAD"):
             return None
-        return _error(403, "forbidden", "a viewer's token may only read; use the operator's")
+        return forbidden("a viewer's token may only read; use the operator's")
 
 
-def _is(header: bytes, token: str | None) -> bool:
-    return bool(token) and hmac.compare_digest(header, f"Bearer {token}".encode())
+def bears(request: HTTPConnection, token: str) -> bool:
+    given = dict(request.scope["headers"]).get(b"authorization", b"")
+    return bool(token) and hmac.compare_digest(given, f"Bearer {token}".encode())
+
+
+def unauthorized() -> Response:
+    message = "the token is missing or wrong; send it as 'Authorization: Bearer TOKEN'"
+    return _error(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+
+
+def forbidden(message: str) -> Response:
+    return _error(403, "forbidden", message)
 
 
 def _error(status: int, code: str, message: str, headers: dict[str, str] | None = None) -> Response:

@@ -17,6 +17,7 @@ from gputide.controller.workspace import MAX_UPLOAD_BYTES, log_path, read_log, u
 from gputide.diagnosis.jobs import diagnose_job
 from gputide.diagnosis.report import Diagnosis
 from gputide.errors import UsageError
+from gputide.recording.loss import LossCurve, read_loss
 from gputide.state import StateFolder
 
 
@@ -43,8 +44,11 @@ def job_routes(parts: Parts, state: StateFolder) -> APIRouter:
 
     @routes.get("/jobs/{job_id}/log")
     async def log(job_id: str, offset: Annotated[int, Query(ge=0, le=2**50)] = 0) -> Response:
-        output = await asyncio.to_thread(read_log, log_path(state, jobs.get(job_id).id), offset)
-        return Response(output, media_type="text/plain")
+        return await asyncio.to_thread(_log_reply, log_path(state, jobs.get(job_id).id), offset)
+
+    @routes.get("/jobs/{job_id}/loss")
+    async def loss(job_id: str, points: Annotated[int, Query(ge=1, le=2000)] = 300) -> LossCurve:
+        return await asyncio.to_thread(read_loss, state.jobs / jobs.get(job_id).id / "run", points)
 
     @routes.get("/jobs/{job_id}/diagnosis")
     async def diagnosis(job_id: str) -> Diagnosis:
@@ -55,6 +59,12 @@ def job_routes(parts: Parts, state: StateFolder) -> APIRouter:
         return controller.cancel(job_id)
 
     return routes
+
+
+def _log_reply(path: Path, offset: int) -> Response:
+    """With the log's whole size, so that a reader can skip to its end."""
+    output, size = read_log(path, offset), path.stat().st_size if path.exists() else 0
+    return Response(output, media_type="text/plain", headers={"x-gputide-log-bytes": str(size)})
 
 
 def _submit(submission: Submission, lendable_gpus: int, jobs: JobQueue, state: StateFolder) -> Job:

@@ -1,0 +1,81 @@
+"""Who may call what on the controller, by a bearer token or by the console's cookie."""
+
+import hmac
+from typing import NamedTuple
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import HTTPConnection
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gputide.console.pages import LOGIN, public_paths
+from gputide.console.sessions import Role, Session, Sessions
+from gputide.fabric.auth import bears, forbidden, unauthorized
+
+SESSION = "/api/v1/session"
+CSRF_HEADER = "x-gputide-csrf"
+
+# For replies that set none of their own. Whatever a log or a report holds, it runs no script.
+_DEFAULT_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
+
+
+class Caller(NamedTuple):
+    role: Role
+    # None for one who sent a token.
+    session: Session | None = None
+
+
+class RequireRole:
+    """Middleware that goes by the method, so that no new route can be left open by an oversight.
+
+    An operator may do everything. A viewer may read, and log in and out.
+    """
+
+    def __init__(self, app: ASGIApp, sessions: Sessions) -> None:
+        self._app = app
+        self._sessions = sessions
+        self._public = public_paths()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _DEFAULT_HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        refusal = None if scope["type"] == "lifespan" else self._refusal(HTTPConnection(scope))
+        await (refusal or self._app)(scope, receive, send_guarded)
+
+    def _refusal(self, request: HTTPConnection) -> Response | None:
+        path, reads = request.scope["path"], request.scope.get("method") in ("GET", "HEAD")
+        if reads and path in self._public:
+            return None
+        if not (caller := self._caller(request)):
+            # Relative, for a proxy that serves the console under a path.
+            return RedirectResponse(f".{LOGIN}", 303) if reads and path == "/" else unauthorized()
+        request.state.caller = caller
+        if reads or path == SESSION:
+            return None
+        if caller.role == "viewer":
+            return forbidden("a viewer's token may only read; use the operator's")
+        # SameSite is not enough, as it counts a host's other ports as the same site.
+        given = request.headers.get(CSRF_HEADER, "").encode()
+        if caller.session and not hmac.compare_digest(given, caller.session.csrf_token.encode()):
+            return forbidden("this change lacks its session's CSRF token; log out and in again")
+        return None
+
+    def _caller(self, request: HTTPConnection) -> Caller | None:
+        roles = (role for role, token in self._sessions.tokens.items() if bears(request, token))
+        if role := next(roles, None):
+            return Caller(role)
+        secret = request.cookies.get(self._sessions.cookie)
+        session = self._sessions.find(secret) if secret else None
+        return Caller(session.role, session) if session else None

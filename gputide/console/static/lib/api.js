@@ -1,0 +1,55 @@
+// The admin API. Addresses are relative, so that a proxy may serve the console under a path.
+
+import { csrfToken, forgetCsrfToken } from "../public/csrf.js";
+
+const READ_LIMIT_MS = 10_000;
+const CHANGE_LIMIT_MS = 60_000;
+
+/** The controller said no, or said nothing. */
+export class ApiError extends Error {}
+export class SilenceError extends ApiError {}
+
+export const REPORT_URL = "api/v1/report.html";
+
+export const get = async (path, query) => JSON.parse(decode((await getBytes(path, query)).bytes));
+
+export function getBytes(path, query = {}) {
+  const pairs = Object.entries(query).flatMap(([name, value]) =>
+    [value].flat().map((v) => [name, v]),
+  );
+  return request(`${path}?${new URLSearchParams(pairs)}`, {}, READ_LIMIT_MS);
+}
+
+export async function post(path, body = {}) {
+  const headers = { "content-type": "application/json", "x-gputide-csrf": csrfToken() ?? "" };
+  const options = { method: "POST", headers, body: JSON.stringify(body) };
+  return JSON.parse(decode((await request(path, options, CHANGE_LIMIT_MS)).bytes));
+}
+
+export async function logOut() {
+  await request("session", { method: "DELETE" }, READ_LIMIT_MS);
+  toLogin();
+}
+
+function toLogin() {
+  forgetCsrfToken();
+  location.replace(`login${location.hash}`);
+}
+
+const decode = (bytes) => new TextDecoder().decode(bytes);
+
+async function request(path, options, limitMs) {
+  let reply, bytes;
+  try {
+    reply = await fetch(`api/v1/${path}`, { ...options, signal: AbortSignal.timeout(limitMs) });
+    bytes = await reply.arrayBuffer();
+  } catch {
+    throw new SilenceError("The controller does not answer.");
+  }
+  if (reply.status === 401) toLogin();
+  if (reply.ok) return { bytes, headers: reply.headers };
+  if (reply.headers.get("content-type") !== "application/json") {
+    throw new SilenceError(`A proxy answered ${reply.status} in place of the controller.`);
+  }
+  throw new ApiError(JSON.parse(decode(bytes)).error?.message ?? `Error ${reply.status}`);
+}

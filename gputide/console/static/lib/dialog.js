@@ -1,0 +1,84 @@
+// Dialogs, and the buttons that only an operator may press.
+
+import { ApiError, SilenceError } from "./api.js";
+import { focusNear, h } from "./dom.js";
+import { refresh } from "./poll.js";
+import { isOperator } from "./site.js";
+
+export const VIEWERS_LIMIT = "A viewer can only look. To act, log in with the operator’s token.";
+const UNSURE = "It may have taken the order even so: look at Audit before you repeat it.";
+const TOAST_MS = 6000;
+
+let toastTimer;
+
+export function toast(words) {
+  const place = document.getElementById("toast");
+  place.textContent = words;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => place.replaceChildren(), TOAST_MS);
+}
+
+/** A viewer can still reach it by keyboard, and is told why it does nothing. */
+export function operatorButton(words, act, { kind, key = words, name } = {}) {
+  const allowed = isOperator();
+  const attributes = { type: "button", class: kind, "data-key": key, "aria-label": name };
+  const refused = {
+    "aria-disabled": "true",
+    title: VIEWERS_LIMIT,
+    onclick: () => toast(VIEWERS_LIMIT),
+  };
+  return h("button", { ...attributes, ...(allowed ? { onclick: act } : refused) }, words);
+}
+
+export const viewersNote = () => !isOperator() && h("p", { class: "muted" }, VIEWERS_LIMIT);
+
+/** The browser traps focus in it, closes it on Escape, and gives the focus back. */
+export function openDialog(title, content) {
+  const opener = document.activeElement;
+  const dialog = h("dialog", { "aria-label": title }, content);
+  dialog.addEventListener("close", () => {
+    dialog.remove();
+    if (!opener.isConnected) focusNear(document.getElementById("page"));
+  });
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
+
+export const field = (label, control) => h("label", { class: "field" }, label, control);
+
+/** `act` gets the fields by name, and returns what to tell the operator. A refusal keeps it open. */
+export function confirm({ title, consequence, fields = [], verb, kind = "primary", act }) {
+  const refusal = h("p", { class: "refusal", role: "alert" });
+  const back = h(
+    "button",
+    { type: "button", autofocus: !fields.length, onclick: () => dialog.close() },
+    "Back",
+  );
+  const go = h("button", { type: "submit", class: kind }, verb);
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (go.ariaDisabled) return;
+    go.ariaDisabled = "true";
+    refusal.textContent = "";
+    try {
+      toast(await act(Object.fromEntries(new FormData(event.target))));
+      dialog.close();
+      refresh();
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      const silent = error instanceof SilenceError;
+      refusal.textContent = silent ? `${error.message} ${UNSURE}` : `Refused: ${error.message}`;
+      if (!dialog.open) toast(refusal.textContent);
+    } finally {
+      go.ariaDisabled = null;
+    }
+  }
+
+  const buttons = h("div", { class: "buttons" }, back, go);
+  const dialog = openDialog(
+    title,
+    h("form", { onsubmit }, h("h2", title), h("p", consequence), fields, refusal, buttons),
+  );
+}

@@ -1,0 +1,126 @@
+// One job: its facts, loss, diagnosis and log.
+
+import { get, post } from "../lib/api.js";
+import { Chart } from "../lib/chart.js";
+import { confirm, operatorButton, viewersNote } from "../lib/dialog.js";
+import { h, render } from "../lib/dom.js";
+import { count, duration, precise, sentence } from "../lib/format.js";
+import { card, empty, facts, time } from "../lib/widgets.js";
+import { diagnosis } from "./job/diagnosis.js";
+import { followLog } from "./job/log.js";
+import { gpusAsked, isUnfinished, jobName, stateBadge } from "./jobs.js";
+
+/** `id` is as the address has it, and so already encoded. */
+export function jobPage(page, id) {
+  const path = `jobs/${id}`;
+  const top = h("div", { class: "stack" }, h("h1", id));
+  const about = card(null, empty("Loading…"));
+  const verdict = h("div", { class: "stack" }, empty("Loading…"));
+  const loss = new Chart(page.signal, {
+    title: "Loss",
+    format: precise,
+    xName: "step",
+    fromZero: false,
+    ifEmpty: "No loss yet. Your own code records it with gputide.job.end_step.",
+  });
+  const log = h("div");
+  const body = h(
+    "div",
+    { class: "stack", hidden: true },
+    h("div", { class: "columns" }, about, loss.element),
+    card("Diagnosis", verdict),
+    log,
+  );
+  page.show(h("p", h("a", { href: "#/jobs" }, "← All jobs")), top, body);
+
+  let job = null;
+  /** A job that has ended changes no more, so one look after its end is the last. */
+  const whileItMayChange = (work) => {
+    let settled = false;
+    return async () => {
+      const ended = !isUnfinished(job);
+      if (!settled) await work();
+      settled = ended;
+    };
+  };
+  const followItsOutput = () => {
+    body.hidden = false;
+    log.append(followLog(page, path));
+    page.poll(
+      "the loss",
+      5000,
+      whileItMayChange(async () => {
+        const curve = await get(`${path}/loss`);
+        loss.draw(curve.steps, [{ label: "Loss", values: curve.loss, colour: "training" }]);
+      }),
+    );
+    page.poll(
+      "the diagnosis",
+      20_000,
+      whileItMayChange(async () => {
+        render(
+          verdict,
+          job.attempts
+            ? diagnosis(await get(`${path}/diagnosis`))
+            : empty("There is nothing to diagnose until it runs."),
+        );
+      }),
+    );
+  };
+
+  page.poll("the job", 3000, async () => {
+    job = await get(path);
+    if (body.hidden) followItsOutput();
+    render(top, title(job, path));
+    render(about, details(job));
+  });
+}
+
+const title = (job, path) => [
+  h(
+    "div",
+    { class: "spread" },
+    h("h1", `${job.id}: ${jobName(job)} `, stateBadge(job)),
+    isUnfinished(job) && operatorButton("Cancel job", () => cancel(job, path)),
+  ),
+  isUnfinished(job) && viewersNote(),
+];
+
+function details(job) {
+  const lost = job.lost_steps === null ? "" : `, ${count(job.lost_steps, "step")}`;
+  const { result } = job;
+  return [
+    h("p", h("b", sentence(job.reason))),
+    facts([
+      ["Command", job.command && h("code", job.command.join(" "))],
+      ["GPUs", `${job.state === "running" ? `${job.gpus} now; ` : ""}asked for ${gpusAsked(job)}`],
+      ["Submitted", time(job.submitted)],
+      ["May start", time(job.may_start)],
+      ["Started", time(job.started)],
+      ["Ended", time(job.ended)],
+      ["Ran", job.attempts && `${duration(job.ran_s)} in ${count(job.attempts, "attempt")}`],
+      ["Work lost", job.lost_s && `${duration(job.lost_s)}${lost}`],
+      [
+        "Exit code",
+        job.exit_code !== null && `${job.exit_code}${job.signal ? ` (${job.signal})` : ""}`,
+      ],
+      [
+        "Model",
+        result && [
+          h("a", { href: "#/models" }, result.version),
+          result.promoted ? ", promoted" : ", not promoted",
+        ],
+      ],
+    ]),
+    job.error && h("pre", { class: "output" }, job.error),
+  ];
+}
+
+const cancel = (job, path) =>
+  confirm({
+    title: `Cancel ${job.id}?`,
+    consequence: `${job.state === "running" ? "It is stopped and gives up its GPUs" : "It leaves the queue"}, and does not run again. Its log and its run folder stay.`,
+    verb: "Cancel job",
+    kind: "danger",
+    act: async () => `${(await post(`${path}/cancel`)).id} is cancelled.`,
+  });

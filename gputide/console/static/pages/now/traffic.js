@@ -1,0 +1,81 @@
+// Traffic against its forecast and the capacity, and latency against the SLO's threshold.
+
+import { get } from "../../lib/api.js";
+import { Chart } from "../../lib/chart.js";
+import { h } from "../../lib/dom.js";
+import { number, withUnit } from "../../lib/format.js";
+import { getSeries } from "../../lib/series.js";
+import { site } from "../../lib/site.js";
+import { periodPicker } from "../../lib/widgets.js";
+
+// The forecast runs on for this share of the time shown.
+const AHEAD = 0.25;
+const period = { seconds: 900 };
+
+export function trafficCharts(page) {
+  const ifEmpty = "No requests were counted in this period.";
+  const traffic = new Chart(page.signal, {
+    title: "Traffic, in requests a second",
+    format: number,
+    ifEmpty,
+  });
+  const latency = new Chart(page.signal, { title: "Latency", format: withUnit("ms"), ifEmpty });
+
+  page.poll("the charts", 5000, async () => {
+    const { times, series } = await getSeries("site", period.seconds);
+    const values = (name) =>
+      series.find((each) => each.name === name)?.values ?? times.map(() => null);
+    const aheadS = Math.max(60, Math.round(AHEAD * (times.at(-1) - times[0]) || 0));
+    drawTraffic(traffic, times, values, await get("forecast", { ahead_s: aheadS, points: 30 }));
+    drawLatency(latency, times, values);
+  });
+  return h(
+    "section",
+    { class: "stack" },
+    h("div", { class: "spread" }, h("h2", "Shoppers"), periodPicker(period)),
+    h("div", { class: "columns" }, traffic.element, latency.element),
+  );
+}
+
+function drawTraffic(chart, times, values, forecast) {
+  const ahead = forecast.times
+    .map((time, i) => [time, forecast.rps[i]])
+    .filter(([time, rps]) => time > times.at(-1) && rps !== null);
+  const onward = (name, future = () => null) => [
+    ...values(name),
+    ...ahead.map(([, rps]) => future(rps)),
+  ];
+  const lines = [
+    { label: "Traffic", values: onward("requests_per_s"), colour: "line-1", fill: true },
+    {
+      label: "Forecast",
+      values: onward("forecast_rps", (rps) => rps),
+      colour: "line-2",
+      dash: [7, 3],
+    },
+    { label: "Forecast peak", values: onward("forecast_peak_rps"), colour: "line-2", dash: [2, 3] },
+    { label: "Capacity", values: onward("capacity_rps"), colour: "serving", dash: [9, 3, 2, 3] },
+  ];
+  chart.draw(
+    [...times, ...ahead.map(([time]) => time)],
+    lines,
+    ahead.length ? times.length - 1 : null,
+  );
+}
+
+function drawLatency(chart, times, values) {
+  const threshold = values("p99_ms").some((ms) => ms !== null)
+    ? site.status?.slo.threshold_ms
+    : null;
+  chart.draw(times, [
+    { label: "Median", values: values("p50_ms"), colour: "line-1", fill: true },
+    { label: "99th percentile", values: values("p99_ms"), colour: "line-4", dash: [7, 3] },
+    {
+      label: "SLO threshold",
+      values: times.map(() => threshold ?? null),
+      colour: "danger",
+      dash: [2, 3],
+      isLimit: true,
+    },
+  ]);
+}
