@@ -1,10 +1,8 @@
 """What the controller has acknowledged is on disk, in a format that it recognises."""
 
-import json
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
@@ -64,21 +62,6 @@ def test_the_queue_keeps_its_order_states_and_numbering_across_a_reopen(reopen):
         ("job-3", "queued"),
         ("job-4", "queued"),
     ]
-
-
-def test_a_released_journal_opens_whole_and_its_queue_goes_on(world):
-    world.kill_controller()
-    world.database.close()
-    world.database = database = sqlite3.connect(":memory:", isolation_level=None)
-    database.executescript(Path(__file__).with_name("released_journal.sql").read_text())
-    stored = [json.loads(text) for (text,) in database.execute("SELECT job FROM jobs")]
-    opened = [job.model_dump(mode="json") for job in JobQueue(database, Journal(database)).all()]
-    assert [{name: job[name] for name in stored[0]} for job in opened] == stored
-
-    world.start_controller()
-    world.run_until_job_runs("job-2").exit_code = 0
-    world.run_until_job_runs("job-3")
-    assert [job.attempts for job in world.jobs.all()] == [1, 2, 1]
 
 
 def test_a_newer_format_is_refused_and_left_as_it_is(tmp_path):

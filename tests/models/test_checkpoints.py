@@ -1,21 +1,12 @@
-import functools
-import shutil
-from pathlib import Path
-
 import pytest
 import torch
 
 from gputide.models.errors import ModelsError
-from gputide.models.network.next_order import NetworkShape
-from gputide.models.registry import Registry
-from gputide.models.settings import TrainingSettings
 from gputide.models.storage.folder import FolderStorage
-from gputide.models.training import checkpoint, recipes
+from gputide.models.training import checkpoint
 from gputide.models.training.checkpoint import Checkpoint
 from gputide.models.training.checkpoints import Checkpoints
-from gputide.models.training.run import train_model
 
-RELEASED_JOB = Path(__file__).parents[1] / "data" / "released-job"
 SETTINGS = {"seed": 0}
 
 
@@ -99,18 +90,3 @@ def test_a_newer_format_is_refused(reopen, monkeypatch):
         save(reopen(), 10)
     with pytest.raises(ModelsError, match=r"format 3.*upgrade"):
         reopen().newest(SETTINGS)
-
-
-def test_a_job_that_the_released_version_began_is_resumed(tmp_path, monkeypatch, capsys):
-    """Version 0.1.0 stopped it after three steps. Its network is narrow, to keep the file small."""
-    monkeypatch.setattr(recipes, "NetworkShape", functools.partial(NetworkShape, width=4, layers=1))
-    job = shutil.copytree(RELEASED_JOB, tmp_path / "job")
-    settings = TrainingSettings(max_steps=6, batch_size=16, checkpoint_every_s=60)
-    weights = []
-    for run in ("run", "uninterrupted"):
-        train_model(job / "data", job / run, Registry(tmp_path / run), settings)
-        [last] = (job / run).glob("checkpoint*")
-        weights.append(checkpoint.parse_checkpoint(last.read_bytes(), run).tensors)
-    assert "Resuming after step 3 of 6" in capsys.readouterr().out
-    # Another CPU rounded the first three steps.
-    torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)

@@ -1,0 +1,186 @@
+"""Reads everything out of a stored folder, as JSON.
+
+A release runs this on what it has just written, and the tests run it again with today's code.
+What the first release lacks is imported only where there is a file for it.
+"""
+
+import contextlib
+import dataclasses
+import json
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+from unittest import mock
+
+import msgspec
+import pyarrow.parquet as pq
+from pydantic_core import to_jsonable_python
+from safetensors.torch import load_file
+
+from gputide.controller.database import open_database
+from gputide.controller.jobs import JobQueue
+from gputide.controller.journal import Journal
+from gputide.controller.measurements import Measurements
+from gputide.controller.model_desk import ModelDesk
+from gputide.controller.overrides import Overrides
+from gputide.controller.workspace import log_path, read_log
+from gputide.models.answers import recommend
+from gputide.models.events.event import Seen
+from gputide.models.events.snapshot import write_snapshot
+from gputide.models.events.store import open_store
+from gputide.models.network.next_order import NetworkShape
+from gputide.models.recommender import Recommender
+from gputide.models.registry import Registry
+from gputide.models.settings import TrainingSettings
+from gputide.models.training.outcome import read_outcome
+from gputide.models.training.run import train_model
+from tests.controller.world import OPENING
+from tests.serving.shop import RunningGateway, gateway_spec
+
+USERS = [f"user-{number}" for number in range(30)]
+ITEMS = [f"SKU-{number}" for number in range(10)] + ["00417", "Tee/größe M 🧵"]
+ERASED_USER = USERS[7]
+SESSION = "session-1"
+STOPPED_JOB, STOPPED_AFTER = "job-3", 3
+TRAINING = TrainingSettings(max_steps=6, batch_size=16)
+
+
+def as_json(value):
+    return json.loads(json.dumps(to_jsonable_python(value, fallback=msgspec.to_builtins)))
+
+
+def narrow_network():
+    """Keeps the stored weights small."""
+    build = NetworkShape.__init__
+
+    def narrow(shape, items, **stored):
+        build(shape, items, **{"width": 4, "layers": 1} | stored)
+
+    return mock.patch.object(NetworkShape, "__init__", narrow)
+
+
+def network():
+    """A checkpoint does not say what it is of, so a real one resumes only in this shape."""
+    return dataclasses.asdict(NetworkShape(len(ITEMS)))
+
+
+def events(folder):
+    with open_store(folder) as store, tempfile.TemporaryDirectory() as scratch:
+        write_snapshot(store, Path(scratch))
+        rows = pq.read_table(Path(scratch, "events.parquet")).to_pylist()
+        histories = {user: store.history(user, None, 500) for user in USERS}
+        return {
+            "for_training": sorted(rows, key=lambda row: (row["timestamp"], row["user_id"])),
+            "live": [event for batch in store.live_batches() for event in batch],
+            "histories": histories | {SESSION: store.history(None, SESSION, 500)},
+            "items": sorted(store.items_since(0)[1], key=lambda item: item.item_id),
+            "live_counts": store.live_item_counts(0)[1],
+        }
+
+
+def journal(state):
+    with contextlib.closing(open_database(state.journal)) as database:
+        entries, measured = Journal(database), Measurements(database)
+        return {
+            "entries": entries.entries(10**6),
+            "placements": getattr(entries, "placements", dict)(),
+            "jobs": JobQueue(database, entries).all(),
+            "overrides": Overrides(database, entries, lambda: OPENING).standing(),
+            "load": measured.load_history(),
+            "recalls": measured.recalls(100),
+            "facts": measured.facts(),
+        }
+
+
+def job_folders(state):
+    found = {}
+    for job in sorted(state.jobs.iterdir()):
+        output = read_log(log_path(state, job.name), 0).decode()
+        found[job.name] = {"output": output, "outcome": read_outcome(job / "run")}
+        if (job / "telemetry.jsonl").exists():
+            found[job.name] |= _recordings(job)
+    return found
+
+
+def _recordings(job):
+    from gputide.models.training.progress import Progress
+    from gputide.recording.step_files import read_windows
+    from gputide.recording.telemetry import read_samples
+    from gputide.retraining.own_code import pin_code
+
+    return {
+        "samples": read_samples(job / "telemetry.jsonl"),
+        "steps": [read_windows(path) for path in sorted(job.glob("run/steps/*"))],
+        "progress": Progress(job / "run").read(),
+        "code": pin_code(job / "run", None),
+    }
+
+
+def telemetry(state):
+    if not (path := state.root / "telemetry.sqlite").exists():
+        return {}
+    from gputide.monitoring.reader import TelemetryReader
+
+    stored, period = TelemetryReader(path), (OPENING, OPENING + timedelta(minutes=10))
+    series = (
+        each for scope in ("site", "host") for each in stored.series(scope, *period, 20).series
+    )
+    return {
+        "series": {f"{each.subject} {each.name}": each for each in series},
+        "timeline": stored.timeline(*period),
+        "budget": stored.budget(0.99, period[1]),
+    }
+
+
+def models(state):
+    registry, shoppers = Registry(state.models), [[Seen(item)] for item in ITEMS]
+    lists = {
+        version: recommend(Recommender.load(registry, version, "cpu"), shoppers)
+        for version in registry.versions()
+    }
+    return {"registry": ModelDesk(state).models(), "lists": lists}
+
+
+def answers(state):
+    with RunningGateway(gateway_spec(state.root)) as gateway:
+        replies = [
+            *(gateway.ask(user_id=user) for user in (*USERS[:3], ERASED_USER)),
+            gateway.ask(session_id=SESSION, categories=["even"]),
+            gateway.ask("related", item_id=ITEMS[-1]),
+            gateway.ask("rank", user_id=USERS[0], items=ITEMS),
+        ]
+    (state.root / "token").unlink()
+    return [{name: reply[name] for name in reply.keys() - {"request_id"}} for reply in replies]
+
+
+def resumed(state):
+    """Finishes the stopped retraining, which changes the folder."""
+    job = state.jobs / STOPPED_JOB
+    with narrow_network():
+        outcome = train_model(job / "data", job / "run", Registry(state.models), TRAINING)
+    weights = load_file(state.models / outcome.version / "weights.safetensors")
+    return {
+        "version": outcome.version,
+        "weights": {
+            name: tensor.flatten().tolist()
+            for name, tensor in weights.items()
+            if name.startswith("network.")
+        },
+    }
+
+
+def elsewhere(folder):
+    """What is kept outside a plain state folder: on a host, or only with S3."""
+    if not folder.exists():
+        return {}
+    from gputide.fabric.hardware.ledger import Ledger
+    from gputide.fabric.staging.copier import _Measurement
+    from gputide.models.storage.binding import Binding
+
+    ledger = Ledger(folder / "ledger.json")
+    return {
+        "places": ledger.places,
+        "unloaded_modules": ledger.unloaded_modules,
+        "disk": _Measurement.model_validate_json((folder / "speed.json").read_bytes()),
+        "bucket": Binding.of(folder),
+    }
