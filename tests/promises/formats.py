@@ -90,5 +90,7 @@ FORMATS = {
     "Host's ledger": Format("fabric/hardware/ledger.py", "elsewhere/ledger.json"),
     "Disk speed": Format("fabric/staging/copier.py", "elsewhere/speed.json"),
 }
-# Triton's repository is written anew from the registry whenever a ranker loads a model.
-NOT_KEPT = {"serving/triton/tensors.py"}
+NOT_KEPT = {
+    "console/sessions.py",  # Logins last for hours.
+    "serving/triton/tensors.py",  # Written anew from the registry whenever a ranker loads a model.
+}

@@ -39,6 +39,7 @@ _RUNS = f"""
     import events.csv
     evaluate --split=last --set=training.max_steps=1
     simulate trace.csv
+    report
     models list
     models add state/models/v2
     models promote v2
