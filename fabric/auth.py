@@ -8,29 +8,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 
 class RequireToken:
-    """Middleware, as FastAPI would read and parse a stranger's whole body before a dependency.
+    """Middleware, as FastAPI would read and parse a stranger's whole body before a dependency."""
 
-    It goes by the method, so that no new route can be left open by an oversight: `token` may do
-    everything, and `viewer_token` may only read.
-    """
-
-    def __init__(self, app: ASGIApp, token: str, viewer_token: str | None = None) -> None:
+    def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
         self._token = token
-        self._viewer_token = viewer_token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None if scope["type"] == "lifespan" else self._refusal(scope)
-        await (refusal or self._app)(scope, receive, send)
-
-    def _refusal(self, scope: Scope) -> Response | None:
-        if bears(HTTPConnection(scope), self._token):
-            return None
-        if not bears(HTTPConnection(scope), self._viewer_token or ""):
-            return unauthorized()
-        if scope.get("method") in ("GET", "HEAD"):
-            return None
-        return forbidden("a viewer's token may only read; use the operator's")
+        allowed = scope["type"] == "lifespan" or bears(HTTPConnection(scope), self._token)
+        await (self._app if allowed else unauthorized())(scope, receive, send)
 
 
 def bears(request: HTTPConnection, token: str) -> bool:

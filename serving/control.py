@@ -1,6 +1,7 @@
 """What the controller and a gateway say to each other."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import httpx
 import msgspec
@@ -86,3 +87,8 @@ class GatewayClient:
         except httpx.HTTPError as error:
             raise ServingError(f"the gateway at {self.url} does not answer ({error!r})") from error
         return msgspec.json.decode(reply.content, type=GatewayState)
+
+    async def try_out(self, body: Mapping[str, Any]) -> httpx.Response:
+        """Asks for a recommendation, as test traffic."""
+        url, headers = f"{self.url}/v1/recommend", {TEST_HEADER: "1"}
+        return await self._http.post(url, json=body, headers=headers, timeout=3)

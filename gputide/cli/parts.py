@@ -59,6 +59,7 @@ def run(context: Context, laid_out: "AbstractContextManager[Site]", greeting: st
         rows: list[tuple[str, object]] = [("  Gateway", url) for url in urls if url]
         if plan.roles.controller:
             rows.append(("  Admin API", f"{plan.admin_url} (token in {plan.state.admin_token})"))
+            rows.append(("  Console", f"{plan.admin_url}/ (that token, or viewer.token beside it)"))
         context.say(f"{greeting} Ctrl-C stops it.")
         context.say(text.table([*rows, ("  Logs", plan.state.logs)]))
         while True:

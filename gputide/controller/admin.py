@@ -1,4 +1,4 @@
-"""The admin API. Every route needs a token, and every change the operator's."""
+"""The admin API. Every route needs a token or a login, and every change the operator's."""
 
 from typing import Annotated
 
@@ -8,6 +8,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
+from gputide.console.install import install_console
 from gputide.controller.gpu_routes import gpu_routes
 from gputide.controller.job_routes import job_routes
 from gputide.controller.jobs import UnknownJobError
@@ -19,9 +20,9 @@ from gputide.controller.report_routes import report_routes
 from gputide.controller.reporter import Reporter
 from gputide.controller.series_routes import series_routes
 from gputide.controller.status import Status
+from gputide.controller.try_routes import try_routes
 from gputide.controller.wiring import Parts
 from gputide.errors import GputideError, UsageError
-from gputide.fabric.auth import RequireToken
 from gputide.models.errors import ModelsError
 from gputide.state import StateFolder
 
@@ -42,7 +43,7 @@ def create_app(
 ) -> FastAPI:
     journal = parts.journal
     app = FastAPI(openapi_url=None)
-    app.add_middleware(RequireToken, token=token, viewer_token=viewer_token)
+    install_console(app, parts, state, token, viewer_token)
     for kind in (HTTPException, RequestValidationError, GputideError, ModelsError, Exception):
         app.add_exception_handler(kind, _error_reply)
 
@@ -62,6 +63,7 @@ def create_app(
         return {"entries": journal.entries(limit, after)}
 
     app.include_router(job_routes(parts, state), prefix="/api/v1")
+    app.include_router(try_routes(parts.around.gateways, state.events), prefix="/api/v1")
     app.include_router(model_routes(ModelDesk(state), journal), prefix="/api/v1/models")
     app.include_router(order_routes(parts.orders), prefix="/api/v1/overrides")
     app.include_router(series_routes(parts, parts.recorder), prefix="/api/v1")

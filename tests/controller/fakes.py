@@ -3,6 +3,8 @@
 import asyncio
 import copy
 
+import httpx
+
 from gputide.controller.workspace import Workspaces
 from gputide.fabric.agent.agent import Agent
 from gputide.fabric.agent.api import Services
@@ -159,6 +161,13 @@ class FakeGateway:
         rankers = dict.fromkeys(self.rankers, GPU_RPS)
         counts = copy.copy(self.counts)
         return GatewayState("v1", rankers, CPU_RPS, counts, 1, burst_s=0.25, queued=self.queued)
+
+    async def try_out(self, body):
+        if self.down:
+            raise httpx.ConnectError("refused")
+        items = [{"item_id": f"item-{n}", "score": 1 / n} for n in range(1, body["k"] + 1)]
+        answer = {"items": items, "model_version": "v1", "source": "gpu", "degraded": False}
+        return httpx.Response(200, json=answer)
 
     def probe(self):
         self.counts.good += not (self.frozen or self.down)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gputide.console.pages import STATIC
 from gputide.fabric.agent.api import create_app
 from gputide.site.tokens import write_tokens
 from tests.fabric.route_walk import (
@@ -26,22 +27,66 @@ def site_tokens(world):
     return [path.read_text() for path in paths]
 
 
+@pytest.fixture
+def log_in(call):
+    """Returns the session's cookie, and its CSRF token, as headers."""
+
+    def as_headers(token):
+        reply = call("POST", "/api/v1/session", headers=bearer(token))
+        cookie = reply.headers["set-cookie"].partition(";")[0]
+        return {"cookie": cookie}, {"x-gputide-csrf": reply.json()["csrf_token"]}
+
+    return as_headers
+
+
+def with_status(walked, wanted):
+    return {route for route, status in walked.items() if status == wanted}
+
+
+def changes(walked):
+    """Logging in and out changes nothing on the site."""
+    return {r for r in walked if not r.startswith("GET ") and not r.endswith("/api/v1/session")}
+
+
 def test_the_admin_api_lets_operators_change_viewers_read_and_nobody_else_in(
-    world, admin_app, walk, site_tokens
+    world, admin_app, walk, site_tokens, log_in
 ):
-    for headers in [*WRONG_HEADERS, *map(bearer, site_tokens)]:
+    cookie, csrf = log_in(TOKEN)
+    altered = {"cookie": cookie["cookie"] + "x"} | csrf
+    for headers in [*WRONG_HEADERS, *map(bearer, site_tokens), altered]:
         refused = walk(admin_app, headers)
-        assert set(refused.values()) == {401}
-    assert {"GET /metrics", "POST /api/v1/gpus/{gpu}/move"} <= refused.keys()
+        not_refused = {route: status for route, status in refused.items() if status != 401}
+        assert not_refused == {"GET /": 303, "GET /login": 200}
+    assert {"GET /metrics", "POST /api/v1/gpus/{gpu}/move", "GET /static/{name}"} <= refused.keys()
 
     viewed = walk(admin_app, bearer(VIEWER_TOKEN))
-    assert {route for route, status in viewed.items() if status == 403} == {
-        route for route in viewed if not route.startswith("GET ")
-    }
+    assert with_status(viewed, 403) == changes(viewed)
     assert viewed["GET /api/v1/telemetry"] == 200
     assert not world.state.uploads.exists()
 
-    assert set(walk(admin_app).values()) == {200, 201, 400, 404, 409}
+    assert set(walk(admin_app).values()) == {200, 201, 204, 400, 404, 409}
+
+
+def test_a_cookie_changes_nothing_unless_it_is_an_operators_with_its_own_csrf_token(
+    admin_app, walk, call, log_in
+):
+    (viewer, viewers_csrf), (_, anothers_csrf) = log_in(VIEWER_TOKEN), log_in(TOKEN)
+    for headers in [viewer | viewers_csrf, log_in(TOKEN)[0], log_in(TOKEN)[0] | anothers_csrf]:
+        walked = walk(admin_app, headers)
+        assert with_status(walked, 403) == changes(walked)
+        assert with_status(walked, 401) == {"POST /api/v1/session"}
+
+    cookie, csrf = log_in(TOKEN)
+    headers = cookie | csrf | {"authorization": ""}
+    assert call("POST", "/api/v1/overrides", json={"kind": "freeze"}, headers=headers).is_success
+
+
+def test_only_the_login_pages_own_files_are_public(call):
+    names = [path.relative_to(STATIC).as_posix() for path in STATIC.rglob("*.*")]
+    names += ["public/%2e%2e/main.js", "public/"]
+    stranger = {"authorization": ""}
+    public = {n for n in names if call("GET", f"/static/{n}", headers=stranger).status_code != 401}
+    assert public == {"public/base.css", "public/csrf.js", "public/icon.svg", "public/login.js"}
 
 
 def test_an_agent_takes_the_sites_token_and_none_that_a_job_could_read(world, walk, site_tokens):

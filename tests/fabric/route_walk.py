@@ -26,11 +26,14 @@ def bearer(token):
 
 
 async def statuses_of_every_route(app, headers=None):
+    paths = app.openapi()["paths"]
+    routes = [(method.upper(), path) for path, methods in paths.items() for method in methods]
+    # A logout comes last, so that a cookie is good for all the rest.
+    routes.sort(key=lambda route: route == ("DELETE", "/api/v1/session"))
     async with client_of(app, headers) as http:
         return {
-            f"{method.upper()} {path}": (
+            f"{method} {path}": (
                 await http.request(method, re.sub(r"{\w+}", "x", path))
             ).status_code
-            for path, methods in app.openapi()["paths"].items()
-            for method in methods
+            for method, path in routes
         }
