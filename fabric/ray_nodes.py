@@ -6,16 +6,22 @@ import os
 import shutil
 import socket
 import sys
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
+from gputide.fabric.logs.log import Limits, Log
+from gputide.fabric.logs.ray_folder import trim
 from gputide.fabric.processes.account import Account
 from gputide.fabric.processes.kept import KeptProcess, python_module
+from gputide.fabric.telemetry.processes import descriptor_targets
 
 _OBJECT_STORE_BYTES = 80_000_000
+_TRIM_LOGS_S = 60
 # Ray titles a worker after its task or actor. These are its own.
 _HELPER_TITLES = ("ray::IDLE", "ray::DashboardAgent", "ray::RuntimeEnvAgent")
 
@@ -145,7 +151,7 @@ class RayNode(KeptProcess):
         env: Mapping[str, str],
         *,
         folder: Path,
-        log: Path,
+        log: Path | Log,
         account: Account | None = None,
     ) -> None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -166,6 +172,22 @@ class RayNode(KeptProcess):
             "--max-worker-port=0",
         )
         super().__init__(command, log=log, cwd=folder, env=env, account=account)
+        self._limits = log.limits if isinstance(log, Log) else None
+        self._stopped = threading.Event()
+        if self._limits:
+            threading.Thread(target=self._trim_logs, args=(self._limits,), daemon=True).start()
+
+    def stop(self) -> None:
+        super().stop()
+        self._stopped.set()
+        if self._limits:
+            trim(self._folder, self._limits)
+
+    def _trim_logs(self, limits: Limits) -> None:
+        while not self._stopped.wait(_TRIM_LOGS_S):
+            in_use = {path for pid in self.pids() for path in descriptor_targets(f"/proc/{pid}")}
+            # Ray may not yet have passed a worker's last lines on to its job.
+            trim(self._folder, limits, in_use, since_s=time.time() - _TRIM_LOGS_S)
 
     def worker_pids(self) -> set[int]:
         """The processes that run a task or an actor, and those that they have started."""

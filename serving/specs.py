@@ -1,6 +1,7 @@
 """What to deploy, under which names, and what each replica is told by its host."""
 
 import os
+import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -22,8 +23,25 @@ def gateway_resource(host: str) -> str:
     return f"gateway-{host}"
 
 
+@dataclass(frozen=True)
+class LogSetup:
+    """A call that sets up a process's logging, handed down by the site that runs it.
+
+    Not a `dictConfig`, which would close the handlers that Serve has in a replica.
+    """
+
+    function: str
+    argument: str
+
+
 class _Spec:
     """It travels in the environment of the replica's node, since its paths are that host's."""
+
+    log_setup: LogSetup | None
+
+    def start_logging(self) -> None:
+        if self.log_setup:
+            pkgutil.resolve_name(self.log_setup.function)(self.log_setup.argument)
 
     def environment(self) -> dict[str, str]:
         return {_SPEC_VARIABLE: TypeAdapter(type(self)).dump_json(self).decode()}
@@ -37,10 +55,12 @@ class _Spec:
 class RankerSpec(_Spec):
     registry: Path
     paced_rps: float | None
+    # For errors to point to.
     log: Path
     settings: RankerSettings
     # On real hardware, a ranker that fell back to the CPU would pass for a GPU.
     needs_cuda: bool = False
+    log_setup: LogSetup | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +77,7 @@ class GatewaySpec(_Spec):
     control_token_path: Path
     # Exists once the site's status works.
     site_up_marker: Path
-    log: Path
+    log_setup: LogSetup | None = None
     # With these it speaks HTTPS.
     cert_file: Path | None = None
     key_file: Path | None = None

@@ -9,14 +9,16 @@ from gputide.serving.assembly import assemble_gateway
 from gputide.serving.handover import serve_until_dismissed
 from gputide.serving.specs import GatewaySpec
 
+log = logging.getLogger("gputide.serving.stand_in")
+
 
 async def main(spec: GatewaySpec) -> None:
+    spec.start_logging()
     garbage.settle()
     gateway = await assemble_gateway(spec, connect_ranker=None)
-    logging.info("standing in with model %s, on the CPU", gateway.engine.model.version)
+    log.info("standing in with model %s, on the CPU", gateway.engine.model.version)
     await serve_until_dismissed(gateway, spec.handover)
 
 
 if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     uvloop.run(main(GatewaySpec.from_environment()))

@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from gputide.fabric.logs.log import Log, LogFolder
 from gputide.fabric.processes.account import Account
 from gputide.fabric.ray_nodes import RayCluster, RayNode
 
@@ -18,7 +18,7 @@ class Host:
     name: str
     ip: str
     cluster: RayCluster
-    logs: Path
+    logs: LogFolder
     # Whom everything runs as. None is the agent's own user.
     account: Account | None = None
     # For each GPU's ranker, by UUID.
@@ -27,11 +27,11 @@ class Host:
     _turn: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     def start_node(
-        self, name: str, flags: Sequence[str], env: Mapping[str, str], log: str
+        self, name: str, flags: Sequence[str], env: Mapping[str, str], log: Log
     ) -> RayNode:
         folder = self.cluster.scratch / name
         with self._turn:
-            node = RayNode(flags, env, folder=folder, log=self.logs / log, account=self.account)
+            node = RayNode(flags, env, folder=folder, log=log, account=self.account)
             self._starting = [*self._still_starting(), node]
         return node
 

@@ -6,6 +6,7 @@ from gputide.fabric import ray_nodes
 from gputide.fabric.agent import driver_hook, entrance
 from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LeaseStatus
+from gputide.fabric.logs.ray_folder import rotation_variables
 from gputide.fabric.processes.kept import KeptProcess, Priority, python_module
 from gputide.fabric.telemetry.job import JobMeter, JobReading
 
@@ -29,6 +30,8 @@ class RayLease:
             flags = ray_nodes.serving_flags(host.cluster, host.ip, resource=request.gpus[0])
             self._env = ray_nodes.serving_environment(host.cluster, request.gpus)
             self._env |= host.ranker_env.get(request.gpus[0], {})
+            # Not for training: a job's output passes through Ray's files, and must all arrive.
+            self._env |= rotation_variables(host.logs.limits)
         else:
             flags = ray_nodes.training_flags(host.cluster, host.ip, gpus=len(request.gpus))
             self._env = host.cluster.environment() | ray_nodes.visible_devices(request.gpus)
@@ -37,7 +40,9 @@ class RayLease:
         self._env |= request.env
         if request.folder:
             self._env |= entrance.packed(request.folder, request.user_env)
-        self._node = host.start_node(name, flags, self._env, log=f"lease-{name}.log")
+        self._node = host.start_node(
+            name, flags, self._env, host.logs.log(f"lease-{name}", "lease")
+        )
         # A start is seconds of imports, which must not slow a gateway on this host.
         self._node.set_priority(Priority.BACKGROUND)
 

@@ -1,6 +1,7 @@
 """The unprivileged user as whom a root agent runs Ray, gateways and jobs."""
 
 import contextlib
+import ctypes
 import os
 import pwd
 from collections.abc import Iterator
@@ -55,6 +56,13 @@ class Account:
             os.seteuid(uid)
             os.setegid(gid)
             os.setgroups(groups)
+
+    def use_files_in_this_thread(self) -> None:
+        """With the user's rights, and for good. Other threads stay root, in the user's groups."""
+        os.setgroups(self.groups)
+        libc = ctypes.CDLL(None)
+        libc.setfsgid(self.gid)
+        libc.setfsuid(self.uid)
 
     def become(self) -> None:
         """For good."""

@@ -6,6 +6,9 @@ Standard input is a lifeline: the kernel closes it when the owner dies, even by 
 keeper is a subreaper, so daemons and orphans stay its descendants, and it never has to guess by
 name which processes are ours. It prints the command's pid, and exits with the command's code.
 
+LOG is the path of a file that takes the command's output as it is, or else a packed `Log`, to which
+the keeper copies that output line by line.
+
 With a USER, only the command becomes that user, so it cannot kill its keeper. The log and the
 folder are opened with that user's rights: root may have none on a shared disk, and too many here.
 """
@@ -22,7 +25,9 @@ from pathlib import Path
 
 import psutil
 
+from gputide.fabric.logs.log import Log
 from gputide.fabric.processes.account import Account
+from gputide.fabric.processes.output import Output
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -30,11 +35,12 @@ _CANNOT_RUN = 127
 _LIFELINE = 0
 
 
-def main(grace_s: float, user: str, log: Path, folder: Path, command: list[str]) -> int:
+def main(grace_s: float, user: str, log: Path | Log, folder: Path, command: list[str]) -> int:
     account = Account.named(user) if user else None
     try:
         with account.acting() if account else contextlib.nullcontext():
-            _move_in(log, folder)
+            output = Output(log, account)
+            os.chdir(folder)
     except OSError as error:
         print(error, flush=True)
         return _CANNOT_RUN
@@ -53,17 +59,25 @@ def main(grace_s: float, user: str, log: Path, folder: Path, command: list[str])
         child = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
-            stdout=sys.stderr,
+            stdout=output.descriptor,
+            stderr=output.descriptor,
             start_new_session=True,
             close_fds=False,
             env={**os.environ, **(account.environment if account else {})},
             preexec_fn=prepare_child,
         )
     except OSError as error:
-        print(f"cannot run {command[0]!r}: {error.strerror}", file=sys.stderr)
+        with output.flowing():
+            os.write(output.descriptor, f"cannot run {command[0]!r}: {error.strerror}\n".encode())
         return _CANNOT_RUN
+    with output.flowing():
+        return _keep(child, signals, grace_s)
+
+
+def _keep(child: subprocess.Popen[bytes], signals: int, grace_s: float) -> int:
     try:
-        print(child.pid, flush=True)
+        with contextlib.suppress(BrokenPipeError):  # The owner has gone, as the lifeline will tell.
+            os.write(sys.stdout.fileno(), f"{child.pid}\n".encode())
         _wait_for_the_end(child, signals)
         child.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -73,13 +87,6 @@ def main(grace_s: float, user: str, log: Path, folder: Path, command: list[str])
         code = child.wait()
         _kill_descendants()
     return code if code >= 0 else 128 - code
-
-
-def _move_in(log: Path, folder: Path) -> None:
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("ab") as output:
-        os.dup2(output.fileno(), sys.stderr.fileno())
-    os.chdir(folder)
 
 
 def _signal_pipe() -> int:
@@ -117,5 +124,6 @@ def _kill_descendants() -> None:
 
 
 if __name__ == "__main__":
-    _, grace, name, log_path, cwd, *words = sys.argv
-    sys.exit(main(float(grace), name, Path(log_path), Path(cwd), words))
+    _, grace, name, log_to, cwd, *words = sys.argv
+    target = Log.unpacked(log_to) if log_to.startswith("{") else Path(log_to)
+    sys.exit(main(float(grace), name, target, Path(cwd), words))

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from gputide.fabric.errors import HostError
+from gputide.fabric.logs.log import Log
 from gputide.fabric.processes.account import Account
 
 _KILL_TIMEOUT_S = 20
@@ -35,7 +36,7 @@ class KeptProcess:
         self,
         command: Sequence[str],
         *,
-        log: Path,
+        log: Path | Log,
         cwd: Path,
         env: Mapping[str, str] | None = None,
         pass_fds: Sequence[int] = (),
@@ -43,10 +44,12 @@ class KeptProcess:
         grace_s: float = 3,
         start_timeout_s: float = _START_TIMEOUT_S,
     ) -> None:
-        self.log = log
+        """Its output becomes a `Log`'s lines, or goes to a plain file as it is."""
+        self.log = log.path if isinstance(log, Log) else log
         self._grace_s = grace_s
         user = account.name if account else ""
-        arguments = [str(grace_s), user, str(log.absolute()), str(cwd.absolute()), *command]
+        log_to = log.packed() if isinstance(log, Log) else str(log.absolute())
+        arguments = [str(grace_s), user, log_to, str(cwd.absolute()), *command]
         try:
             self._keeper = subprocess.Popen(
                 python_module("gputide.fabric.processes.keeper", *arguments),
@@ -67,7 +70,7 @@ class KeptProcess:
             if not poller.poll(start_timeout_s * 1000):
                 self._abandon()
                 raise HostError(
-                    f"cannot start {command[0]}: {log} or {cwd} did not open in "
+                    f"cannot start {command[0]}: {self.log} or {cwd} did not open in "
                     f"{start_timeout_s:g} s; check that their disk answers"
                 )
             # Nothing, if the command itself could not be run: its log then says why.

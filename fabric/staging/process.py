@@ -4,13 +4,14 @@ import os
 from pathlib import Path
 
 from gputide.fabric.errors import HostError
+from gputide.fabric.logs.log import Log
 from gputide.fabric.processes.account import Account
 from gputide.fabric.processes.kept import KeptProcess, Priority, python_module
 from gputide.fabric.staging.orders import Order, Report
 
 
 class CopierProcess:
-    def __init__(self, log: Path, account: Account | None, order: Order) -> None:
+    def __init__(self, log: Log, account: Account | None, order: Order) -> None:
         # Files without names, which no job can replace.
         self._report = os.fdopen(os.memfd_create("report"), "w+b")
         with os.fdopen(os.memfd_create("order"), "w+b") as given:

@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 from gputide.controller.claim import ask_all
 from gputide.errors import GputideError
 from gputide.fabric import ray_nodes
+from gputide.fabric.logs.ray_folder import rotation_variables
 from gputide.fabric.processes.kept import KeptProcess, python_module
+from gputide.site.logs import part_log
 from gputide.site.plan import SitePlan
 
 log = logging.getLogger(__name__)
@@ -23,17 +25,18 @@ def run_head(plan: SitePlan) -> None:
         )
     plan.deployed_marker.unlink(missing_ok=True)
     asyncio.run(_clear_the_old_cluster(plan))
+    head_log = part_log(plan, "ray_head")
     head = ray_nodes.RayNode(
         ray_nodes.head_flags(cluster, urlsplit(plan.dashboard_url).port or 0),
-        ray_nodes.head_environment(cluster),
+        ray_nodes.head_environment(cluster) | rotation_variables(head_log.limits),
         folder=plan.deployed_marker.parent,
-        log=state.logs / "ray-head.log",
+        log=head_log,
     )
     while not head.joined and head.exit_code is None:
         time.sleep(0.1)
     deploying = KeptProcess(
         python_module("gputide.site.part", "deploy", str(state.site_plan)),
-        log=state.logs / "deploy.log",
+        log=part_log(plan, "deploy"),
         cwd=state.root,
         env=cluster.environment(),
     )

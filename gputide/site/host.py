@@ -22,14 +22,18 @@ from gputide.fabric.hardware.device_files import DeviceFiles
 from gputide.fabric.hardware.gauges import Gauges
 from gputide.fabric.hardware.pcie import PcieHardware
 from gputide.fabric.hardware.simulated import SimulatedHardware
+from gputide.fabric.logs.log import Log
+from gputide.fabric.logs.ray_folder import rotation_variables
+from gputide.fabric.logs.setup import log_to
 from gputide.fabric.processes.kept import KeptProcess, python_module
 from gputide.fabric.staging.process import CopierProcess
 from gputide.fabric.staging.stager import Stager
 from gputide.fabric.telemetry.host import HostMeter
 from gputide.fabric.telemetry.work import Workloads
-from gputide.serving.specs import GatewaySpec, RankerSpec, gateway_resource
+from gputide.serving.specs import GatewaySpec, LogSetup, RankerSpec, gateway_resource
 from gputide.site.http import serve
 from gputide.site.layout import agent_account
+from gputide.site.logs import log_folder
 from gputide.site.plan import SitePlan
 
 
@@ -37,19 +41,14 @@ def run_agent(
     plan: SitePlan, name: str, api: socket.socket, shop: socket.socket | None = None
 ) -> None:
     state, config, own = plan.state, plan.config, plan.host(name)
+    logs = log_folder(plan, name)
     rankers = {
-        gpu.uuid: RankerSpec(
-            state.models,
-            _paced(plan, config.sim.gpu_rps),
-            state.logs / f"ranker-{gpu.id}.log",
-            config.ranker,
-            needs_cuda=not plan.simulated,
-        ).environment()
+        gpu.uuid: _ranker_spec(plan, logs.log(f"ranker-{gpu.id}", "ranker", gpu.id)).environment()
         for gpu in plan.pool.gpus
     }
-    host = Host(name, own.ip, plan.cluster, state.logs, agent_account(config), rankers)
+    host = Host(name, own.ip, plan.cluster, logs, agent_account(config), rankers)
     no_ray_starts = nullcontext if plan.simulated else host.no_ray_starts
-    copier = functools.partial(CopierProcess, state.logs / "staging.log", host.account)
+    copier = functools.partial(CopierProcess, logs.log("staging", "copier"), host.account)
     hardware = _hardware(plan, name, lambda: services.agent.workloads())
     services: Services = Services(
         agent=Agent(hardware, functools.partial(RayLease, host), no_ray_starts),
@@ -75,19 +74,25 @@ def _hardware(plan: SitePlan, host: str, workloads: Callable[[], Workloads]) -> 
 
 
 def _gateways(plan: SitePlan, host: Host, shop: socket.socket) -> Gateways:
-    cluster, spec = plan.cluster, _gateway_spec(plan, host.name)
-    stand_in = dataclasses.replace(spec, handover=spec.handover.with_suffix(".stand-in"))
+    gateway_log = host.logs.log(f"gateway-{host.name}", "gateway")
+    stand_in_log = dataclasses.replace(gateway_log, role="stand_in")
+    cluster, spec = plan.cluster, _gateway_spec(plan, host.name, gateway_log)
+    stand_in = dataclasses.replace(
+        spec, handover=spec.handover.with_suffix(".stand-in"), log_setup=_setup(stand_in_log)
+    )
     env = ray_nodes.serving_environment(cluster)
 
     def start_node() -> KeptProcess:
         flags = ray_nodes.serving_flags(cluster, host.ip, gateway_resource(host.name))
-        node, log = f"gw-{plan.hosts.index(plan.host(host.name))}", f"gateway-node-{host.name}.log"
-        return host.start_node(node, flags, env | spec.environment(), log)
+        node = f"gw-{plan.hosts.index(plan.host(host.name))}"
+        log = host.logs.log(f"gateway-node-{host.name}", "gateway_node")
+        node_env = env | spec.environment() | rotation_variables(log.limits)
+        return host.start_node(node, flags, node_env, log)
 
     def start_stand_in() -> KeptProcess:
         return KeptProcess(
             python_module("gputide.serving.stand_in"),
-            log=spec.log,
+            log=stand_in_log,
             cwd=cluster.scratch,
             env=env | stand_in.environment() | {"OMP_NUM_THREADS": "1"},
             account=host.account,
@@ -100,7 +105,18 @@ def _gateways(plan: SitePlan, host: Host, shop: socket.socket) -> Gateways:
     )
 
 
-def _gateway_spec(plan: SitePlan, host: str) -> GatewaySpec:
+def _ranker_spec(plan: SitePlan, log: Log) -> RankerSpec:
+    return RankerSpec(
+        plan.state.models,
+        _paced(plan, plan.config.sim.gpu_rps),
+        log.path,
+        plan.config.ranker,
+        needs_cuda=not plan.simulated,
+        log_setup=_setup(log),
+    )
+
+
+def _gateway_spec(plan: SitePlan, host: str, log: Log) -> GatewaySpec:
     state, config = plan.state, plan.config
     has_tls = str(plan.host(host).gateway_url).startswith("https:")
     return GatewaySpec(
@@ -113,10 +129,14 @@ def _gateway_spec(plan: SitePlan, host: str) -> GatewaySpec:
         handover=plan.cluster.scratch / f"{host}.sock",
         control_token_path=state.gateway_token,
         site_up_marker=state.site_up_marker,
-        log=state.logs / f"gateway-{host}.log",
+        log_setup=_setup(log),
         cert_file=config.tls.cert_file if has_tls else None,
         key_file=config.tls.key_file if has_tls else None,
     )
+
+
+def _setup(log: Log) -> LogSetup:
+    return LogSetup(f"{log_to.__module__}:{log_to.__name__}", log.packed())
 
 
 def _paced(plan: SitePlan, rps: float) -> float | None:

@@ -13,7 +13,9 @@ from pathlib import Path
 
 from gputide.errors import GputideError
 from gputide.fabric.errors import FabricError, FencedError
+from gputide.fabric.logs.setup import log_to
 from gputide.models.errors import ModelsError
+from gputide.site.logs import part_log
 from gputide.site.plan import SitePlan
 from gputide.site.restarts import FENCED_EXIT
 
@@ -72,13 +74,13 @@ def main() -> None:
     parser.add_argument("--host", action="append", default=[])
     parser.add_argument("--listener", type=int, action="append", default=[])
     given = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("httpx").setLevel(logging.WARNING)
+    plan = SitePlan.read(given.plan)
+    log_to(part_log(plan, given.part, *given.host).packed())
     listeners = [socket.socket(fileno=descriptor) for descriptor in given.listener]
     try:
-        by_name[given.part](SitePlan.read(given.plan), *given.host, *listeners)
+        by_name[given.part](plan, *given.host, *listeners)
     except (GputideError, ModelsError, FabricError) as error:
-        print(error, file=sys.stderr)
+        logging.getLogger("gputide.site.part").error("%s", error)
         sys.exit(FENCED_EXIT if isinstance(error, FencedError) else 1)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gputide.errors import GputideError
+from gputide.fabric.logs.lines import last_words
 from gputide.fabric.processes.kept import KeptProcess
 
 # With this code a part says that another controller runs the site.
@@ -56,5 +57,4 @@ class Part:
 
 
 def failure(what: str, process: KeptProcess) -> GputideError:
-    lines = process.log.read_text(errors="replace").strip().splitlines()
-    return GputideError(f"{what}: {lines[-1] if lines else 'no output'} (see {process.log})")
+    return GputideError(f"{what}: {last_words(process.log) or 'no output'} (see {process.log})")

@@ -29,7 +29,7 @@ _SWITCH_S = 0.0005
 class RankerReplica:
     def __init__(self) -> None:
         spec = specs.RankerSpec.from_environment()
-        _log_to(spec.log)
+        spec.start_logging()
         with _failure_logged("the ranker did not start"):
             garbage.settle()
             sys.setswitchinterval(_SWITCH_S)
@@ -92,7 +92,7 @@ class GatewayReplica:
     async def __init__(self) -> None:  # type: ignore[misc]
         spec = specs.GatewaySpec.from_environment()
         garbage.settle()
-        _log_to(spec.log)
+        spec.start_logging()
         with _failure_logged("the gateway did not start"):
             # A handle's first call is slow, so each is kept for when its GPU comes back.
             gateway = await assemble_gateway(spec, connect_ranker=functools.cache(RemoteRanker))
@@ -103,13 +103,6 @@ class GatewayReplica:
         if self._serving.done():
             log.error("the gateway has stopped", exc_info=self._serving.exception())
             raise ServingError("the gateway has stopped") from self._serving.exception()
-
-
-def _log_to(path: Path) -> None:
-    """Serve, tuned for throughput, holds a replica's standard error back in a buffer."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    layout = "%(asctime)s %(levelname)s %(message)s"
-    logging.basicConfig(filename=path, level=logging.INFO, format=layout, force=True)
 
 
 @contextlib.contextmanager

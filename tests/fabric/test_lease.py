@@ -7,6 +7,7 @@ from gputide.fabric import ray_nodes
 from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.lease import RayLease
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest
+from gputide.fabric.logs.log import Limits, LogFolder
 from tests.fabric.processes import is_alive, wait_for
 
 RAY_START = 'printf "%s\\n" "$@" > flags; env > env; touch ray_current_cluster; exec sleep 120'
@@ -19,7 +20,8 @@ def host(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "real-home"))
     monkeypatch.setenv("GPUTIDE_TOKEN", "the operator's")
     cluster = ray_nodes.RayCluster("127.0.0.10:1", tmp_path / "ray.token", tmp_path / "scratch")
-    return Host("host-1", "127.0.0.11", cluster, tmp_path / "logs")
+    logs = LogFolder(tmp_path / "logs", Limits(5000, 1), "host-1")
+    return Host("host-1", "127.0.0.11", cluster, logs)
 
 
 @pytest.fixture
@@ -47,10 +49,14 @@ def lines(path):
 def test_a_serving_lease_offers_only_its_own_resource_and_is_dead_with_its_node(host, start):
     lease, folder = start(purpose="serving", gpus=["GPU-a"]), host.cluster.scratch / "lease"
     assert {'--resources={"GPU-a": 1}', "--num-gpus=0", "--num-cpus=0"} <= lines(folder / "flags")
-    assert "CUDA_VISIBLE_DEVICES=GPU-a" in lines(folder / "env")
+    assert {"CUDA_VISIBLE_DEVICES=GPU-a", "RAY_ROTATION_MAX_BYTES=5000"} <= lines(folder / "env")
 
     psutil.Process(lease.status().pid).kill()
     wait_for(lambda: lease.status().state == "dead")
+    (left := folder / "session_2026" / "logs").mkdir(parents=True)
+    (left / "raylet.out").write_bytes(bytes(5001))
+    lease.end()
+    assert not any(left.iterdir())
 
 
 def test_a_job_gets_its_gpus_and_its_real_home_and_is_told_to_stop(host, start, tmp_path):

@@ -53,7 +53,6 @@ def gateway_spec(folder, *, threshold_s=PATIENCE_S, paced_rps=None, **api):
         handover=folder / "unused",
         control_token_path=folder / "token",
         site_up_marker=folder / "up",
-        log=folder / "unused",
     )
 
 
