@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from gputide.fabric.agent.settings import AgentSettings
 from gputide.fabric.drivers.settings import ChassisSettings
+from gputide.fabric.logs.settings import LogSettings
 from gputide.lending.settings import PolicySettings, ScheduleSettings
 from gputide.models.events.settings import StoreSettings
 from gputide.models.settings import ModelSettings, TrainingSettings
@@ -47,6 +48,7 @@ class Config(BaseModel, frozen=True, extra="forbid"):
     model: ModelSettings = ModelSettings()
     ranker: RankerSettings = RankerSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
+    logs: LogSettings = LogSettings()
     sim: SimSettings = SimSettings()
 
     @property

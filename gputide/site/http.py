@@ -13,6 +13,7 @@ async def serve(app: ASGIApp, listener: socket.socket, tls: TlsSettings | None =
         app,
         lifespan="off",
         ws="none",
+        log_config=None,
         log_level="warning",
         # Longer than httpx keeps an idle connection, so that we never close one under a request.
         timeout_keep_alive=75,

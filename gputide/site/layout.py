@@ -70,7 +70,9 @@ class _Claims:
         return self.listen(self.config.admin.address, port, flag, self.config.tls.scheme)
 
     def scratch(self, token: str, account: Account | None = None) -> Path:
-        return self.held.enter_context(run_folder(self.state, token, account))
+        return self.held.enter_context(
+            run_folder(self.state, token, account, self.config.logs.limits)
+        )
 
     def layout(self, plan: SitePlan) -> Layout:
         plan.write()

@@ -2,16 +2,13 @@
 
 import socket
 
-from gputide.fabric.logs.log import Limits, Log, LogFolder
-from gputide.fabric.logs.settings import LogSettings
+from gputide.fabric.logs.log import Log, LogFolder
 from gputide.site.plan import SitePlan
 
 
 def log_folder(plan: SitePlan, host: str | None = None) -> LogFolder:
     """A process that belongs to none of the site's hosts goes by its machine's name."""
-    settings = LogSettings()
-    limits = Limits(settings.max_mb * 10**6, settings.keep)
-    return LogFolder(plan.state.logs, limits, host or socket.gethostname())
+    return LogFolder(plan.state.logs, plan.config.logs.limits, host or socket.gethostname())
 
 
 def part_log(plan: SitePlan, part: str, host: str | None = None) -> Log:

@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from gputide.fabric.logs.log import Limits
+from gputide.fabric.logs.ray_folder import trim
 from gputide.fabric.processes.account import Account
 from gputide.site.tokens import write_tokens
 from gputide.state import StateFolder
@@ -14,12 +16,14 @@ _SCRATCH_PREFIX = "gputide-"
 
 
 @contextlib.contextmanager
-def run_folder(state: StateFolder, site_token: str, account: Account | None) -> Iterator[Path]:
+def run_folder(
+    state: StateFolder, site_token: str, account: Account | None, limits: Limits
+) -> Iterator[Path]:
     """Makes `run/` afresh, and yields a scratch folder with a path short enough for Ray."""
     link = state.run / "ray"
     kept_logs = state.logs / (f"ray-{state.role}" if state.role else "ray")
     if link.is_symlink() and link.readlink().name.startswith(_SCRATCH_PREFIX):
-        _keep_ray_logs(link.readlink(), kept_logs)  # Left by a crash.
+        _keep_ray_logs(link.readlink(), kept_logs, limits)  # Left by a crash.
         shutil.rmtree(link.readlink(), ignore_errors=True)
     shutil.rmtree(state.run, ignore_errors=True)
     state.run.mkdir(mode=0o700)
@@ -36,12 +40,12 @@ def run_folder(state: StateFolder, site_token: str, account: Account | None) -> 
     try:
         yield scratch
     finally:
-        _keep_ray_logs(scratch, kept_logs)
+        _keep_ray_logs(scratch, kept_logs, limits)
         shutil.rmtree(scratch, ignore_errors=True)
         shutil.rmtree(state.run, ignore_errors=True)
 
 
-def _keep_ray_logs(scratch: Path, kept: Path) -> None:
+def _keep_ray_logs(scratch: Path, kept: Path, limits: Limits) -> None:
     """Links are never followed: a job may have made them, and we may be root."""
     found = [logs for logs in scratch.glob("*/session_2*/logs") if not _has_link(logs, scratch)]
     if not found:
@@ -50,6 +54,7 @@ def _keep_ray_logs(scratch: Path, kept: Path) -> None:
     with contextlib.suppress(OSError):
         kept.mkdir(mode=0o700, parents=True)
         for logs in found:
+            trim(logs.parent.parent, limits)
             shutil.copytree(logs, kept / logs.parent.parent.name, symlinks=True)
 
 

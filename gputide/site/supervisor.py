@@ -12,10 +12,13 @@ import httpx
 from gputide.config.schema import Config
 from gputide.controller.status import Process
 from gputide.errors import GputideError
+from gputide.fabric.logs.rotation import prepare
+from gputide.fabric.logs.writer import LogWriter
 from gputide.fabric.processes.kept import KeptProcess, python_module
 from gputide.serving.api.access import Keys
 from gputide.serving.triton.installation import check_triton
 from gputide.site.layout import Layout, SiteOptions, lay_out_described, lay_out_simulated
+from gputide.site.logs import part_log
 from gputide.site.plan import Roles
 from gputide.site.record import SiteRecord, write_record
 from gputide.site.restarts import Part, failure
@@ -31,7 +34,11 @@ class Site:
     def __init__(self, layout: Layout, say: Callable[[str], None]) -> None:
         self.plan = layout.plan
         self._layout = layout
-        self._say = say
+        self._tell = say
+        log = part_log(self.plan, "supervisor")
+        with contextlib.suppress(OSError):  # The first part to start says what is wrong.
+            prepare(log.path, log.limits)
+        self.log = LogWriter(log)
         self._parts: list[Part] = []
         self._first_model: KeptProcess | None = None
         self._started = False
@@ -73,7 +80,10 @@ class Site:
         for part in self._parts:
             if not self._started and (code := part.process.exit_code) is not None:
                 raise failure(f"{part.name} exited with code {code}", part.process)
-            if part.revive(self._say) and self.plan.roles.controller:
+            if (
+                part.revive(functools.partial(self._say, level="warning"))
+                and self.plan.roles.controller
+            ):
                 self._write_record()
 
     def stop(self) -> None:
@@ -84,6 +94,10 @@ class Site:
             process.begin_stop()
         for process in processes:
             process.stop()
+
+    def _say(self, text: str, level: str = "info") -> None:
+        self.log.write(level, __name__, text)
+        self._tell(text)
 
     def _start_controller(self) -> None:
         plan = self.plan
@@ -107,8 +121,7 @@ class Site:
         flags += [f"--host={host}"] if host else []
         return KeptProcess(
             python_module("gputide.site.part", part, str(state.site_plan), *flags),
-            log=state.logs
-            / f"{'-'.join(filter(None, [part.replace('_head', '-head'), host]))}.log",
+            log=part_log(self.plan, part, host),
             cwd=state.root,
             pass_fds=[self._layout.lock, *descriptors],
         )
@@ -175,5 +188,9 @@ def _supervised(
         site = Site(layout, say)
         try:
             yield site
+        except GputideError as error:
+            site.log.write("error", __name__, str(error))
+            raise
         finally:
+            site.log.write("info", __name__, "Stopping")
             site.stop()

@@ -1,8 +1,11 @@
 """A tritonserver that cannot outlive the process that started it."""
 
 import hashlib
+import logging
 import subprocess
+import threading
 from pathlib import Path
+from typing import IO
 
 from gputide.serving.triton.installation import Installation, environment
 
@@ -10,12 +13,13 @@ from gputide.serving.triton.installation import Installation, environment
 # then kills the process group: the server, and the stubs that hold the GPU.
 _TIED = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -s KILL 0) & exec "$@" 3<&-'
 _SHARED_MEMORY = Path("/dev/shm")
+_LONGEST_LINE = 16_000
 
 
 class TritonProcess:
     """Listens on no port, but on a socket in `folder`, which only this user may enter."""
 
-    def __init__(self, triton: Installation, folder: Path, log: Path) -> None:
+    def __init__(self, triton: Installation, folder: Path) -> None:
         self.repository = folder / "models"
         # Triton joins its address and port with a colon, and gRPC takes all that for the path.
         self.socket = folder / "grpc:0"
@@ -40,16 +44,16 @@ class TritonProcess:
             "--pinned-memory-pool-byte-size=0",
             "--log-info=false",
         ]
-        with log.open("ab") as output:
-            # Not a session of its own, which would escape the lease's share of the CPU.
-            self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _TIED, "sh", *command],
-                env=environment(),
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                process_group=0,
-            )
+        # Not a session of its own, which would escape the lease's share of the CPU.
+        self._process = subprocess.Popen(
+            ["/bin/sh", "-c", _TIED, "sh", *command],
+            env=environment(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        )
+        threading.Thread(target=_log_output, args=(self._process.stdout,), daemon=True).start()
 
     @property
     def exit_code(self) -> int | None:
@@ -63,3 +67,10 @@ class TritonProcess:
         """Call it between loads. A killed Triton would leave its regions until the next boot."""
         for region in _SHARED_MEMORY.glob(f"{self._regions}*"):
             region.unlink(missing_ok=True)
+
+
+def _log_output(output: IO[bytes]) -> None:
+    """Triton prints only its warnings and errors."""
+    with output:
+        while line := output.readline(_LONGEST_LINE):
+            logging.getLogger("triton").warning("%s", line.decode(errors="replace").rstrip())

@@ -40,7 +40,7 @@ class TritonServer:
     async def start(cls, triton: Installation, registry: Registry, folder: Path, log: Path) -> Self:
         """`folder` is its alone, and is made afresh."""
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-        process = TritonProcess(triton, folder, log)
+        process = TritonProcess(triton, folder)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_START_TIMEOUT_S):
                 while process.exit_code is None:

@@ -1,6 +1,7 @@
 """A missing or broken Triton, played by shell scripts."""
 
 import asyncio
+import logging
 import subprocess
 import sys
 import sysconfig
@@ -12,6 +13,7 @@ from gputide.models.registry import Registry
 from gputide.serving.settings import RankerSettings
 from gputide.serving.triton.installation import Installation, TritonError, check_triton
 from gputide.serving.triton.server import TritonServer
+from tests.fabric.processes import wait_for
 
 LIBPYTHON = f"libpython{sysconfig.get_python_version()}.so.1.0"
 SERVER, STUB = "bin/tritonserver", "backends/python/triton_python_backend_stub"
@@ -60,13 +62,13 @@ def test_a_broken_installation_is_named_with_its_way_out(tmp_path, changes, comp
         check_triton(install(tmp_path, **changes))
 
 
-def test_a_triton_that_exits_as_it_starts_says_why_in_the_log(tmp_path):
+def test_a_triton_that_exits_as_it_starts_says_why_in_the_log(tmp_path, caplog):
     install(tmp_path, **{SERVER: "echo 'no such flag' >&2; exit 3"})
     log = tmp_path / "log"
     start = TritonServer.start(Installation(tmp_path), Registry(tmp_path), tmp_path / "run", log)
     with pytest.raises(TritonError, match=f"exited with code 3 as it started; see {log}"):
         asyncio.run(start)
-    assert log.read_text() == "no such flag\n"
+    wait_for(lambda: ("triton", logging.WARNING, "no such flag") in caplog.record_tuples)
 
 
 def test_the_install_script_leaves_a_folder_of_other_files_alone(tmp_path):

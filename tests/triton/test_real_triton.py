@@ -53,11 +53,7 @@ class Ranker:
         self._runner = runner
 
     def run(self, work):
-        try:
-            return self._runner.run(asyncio.wait_for(work, PATIENCE_S))
-        except Exception:
-            print(self.folder.with_name("log").read_text())
-            raise
+        return self._runner.run(asyncio.wait_for(work, PATIENCE_S))
 
     def until(self, done):
         async def poll():
