@@ -39,8 +39,11 @@ class Journal:
         rows = database.execute("SELECT action, code, count(*) FROM entries GROUP BY action, code")
         self.counts: Counter[tuple[str, ...]] = Counter({row[:2]: row[2] for row in rows})
 
-    def record(self, action: str, code: str, reason: str, job_id: str | None = None) -> None:
-        log.info("%s: %s", action, reason)
+    def record(
+        self, action: str, code: str, reason: str, job_id: str | None = None, gpu: str | None = None
+    ) -> None:
+        fields = {"action": action, "code": code, "job_id": job_id, "gpu": gpu}
+        log.info("%s: %s", action, reason, extra=fields)
         self._database.execute(
             "INSERT INTO entries (time, action, code, reason, job_id) VALUES (?, ?, ?, ?, ?)",
             (self._now().isoformat(), action, code, reason, job_id),

@@ -250,4 +250,4 @@ class Mover:
         self._journal.record_placement(self.gpu.uuid, goal, host, step)
 
     def _record(self, action: str, code: str, what: str) -> None:
-        self._journal.record(action, code, f"{self.gpu.id} {what}")
+        self._journal.record(action, code, f"{self.gpu.id} {what}", gpu=self.gpu.id)
