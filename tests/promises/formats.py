@@ -71,6 +71,7 @@ _RUN = "state/jobs/*/run"
 FORMATS = {
     "Journal": Format("controller/database.py", "state/journal.sqlite", _sqlite),
     "Site telemetry": Format("monitoring/database.py", "state/telemetry.sqlite", _sqlite),
+    "Report's settings": Format("report/profile.py", "state/profile.json"),
     "Event store": Format(_EVENTS, "state/events/events.sqlite", _sqlite),
     "Event store in Redis": Format(_EVENTS, "redis/commands.aof", _redis),
     "Event archive": Format(_EVENTS, "state/events/imported/*.parquet", _parquet),

@@ -119,7 +119,9 @@ def _recordings(job):
 def telemetry(state):
     if not (path := state.root / "telemetry.sqlite").exists():
         return {}
+    from gputide.config.schema import Config
     from gputide.monitoring.reader import TelemetryReader
+    from gputide.report.profile import stored_profile
 
     stored, period = TelemetryReader(path), (OPENING, OPENING + timedelta(minutes=10))
     series = (
@@ -129,6 +131,7 @@ def telemetry(state):
         "series": {f"{each.subject} {each.name}": each for each in series},
         "timeline": stored.timeline(*period),
         "budget": stored.budget(0.99, period[1]),
+        "profile": stored_profile(state, Config(), ()),
     }
 
 

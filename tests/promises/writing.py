@@ -29,8 +29,9 @@ from tests.controller.world import RUSH_RPS, World
 from tests.redis_server import RedisServer
 from tests.serving.shop import RunningGateway, gateway_spec
 
+RELEASE = tuple(map(int, sys.argv[1].split(".")))
 # It has no own-class models, shards, recordings, real hosts or S3.
-IS_FIRST_RELEASE = sys.argv[1] == "0.1.0"
+IS_FIRST_RELEASE = RELEASE < (0, 2)
 OPENING = datetime(2026, 1, 5, tzinfo=UTC)
 OWN_CLASS = """from torch import nn
 
@@ -103,8 +104,11 @@ def run_jobs(state, scratch):
     settings = world.config.training if IS_FIRST_RELEASE else world.config
     world.workspaces = Workspaces(state, settings, simulated=True)
     world.start_controller()
-    if recorder := getattr(world.parts, "recorder", None):
-        world.loop.create_task(recorder.run())
+    if RELEASE >= (0, 3):
+        from gputide.report.profile import Profile
+
+        Profile.of(world.config, simulated=True).write(state)
+        world.loop.create_task(world.parts.recorder.run())
     world.run_until(world.all_serve)
 
     def retraining():
