@@ -3,35 +3,11 @@
 import os
 import subprocess
 import sys
+from datetime import timedelta
+
+import torch
 
 from gputide.job import should_stop
-
-# Only rank 1 ever sees a stop file, and only from its fourth call. One import serves both ranks.
-TWO_RANKS = """
-import datetime, os, pathlib
-import torch.distributed as distributed
-from gputide.job import should_stop
-
-rank = 0 if (child := os.fork()) else 1
-os.environ["GPUTIDE_STOP_FILE"] = f"stop-{rank}"
-distributed.init_process_group(
-    "gloo",
-    store=distributed.FileStore("store", 2),
-    rank=rank,
-    world_size=2,
-    timeout=datetime.timedelta(seconds=60),
-)
-answers = []
-for step in range(5):
-    if (rank, step) == (1, 3):
-        pathlib.Path("stop-1").touch()
-    answers.append(should_stop())
-pathlib.Path(f"rank-{rank}").write_text(str(answers))
-distributed.barrier()
-if child:
-    os.waitpid(child, 0)
-os._exit(0)
-"""
 
 
 def test_outside_gputide_it_is_false(monkeypatch):
@@ -53,9 +29,23 @@ def test_it_imports_neither_torch_nor_ray(tmp_path):
     assert not {"torch", "ray"} & set(modules.split())
 
 
+def ask_five_times(rank, folder):
+    """Only rank 1 ever sees a stop file, and only from its fourth call."""
+    os.environ.update(GPUTIDE_STOP_FILE=f"{folder}/stop-{rank}", GLOO_SOCKET_IFNAME="lo")
+    group = {"rank": rank, "world_size": 2, "timeout": timedelta(seconds=60)}
+    torch.distributed.init_process_group("gloo", f"file://{folder}/ranks", **group)
+    answers = []
+    for step in range(5):
+        if (rank, step) == (1, 3):
+            (folder / "stop-1").touch()
+        answers.append(should_stop())
+    (folder / f"rank-{rank}").write_text(str(answers))
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
 def test_all_ranks_are_told_at_the_same_call(tmp_path):
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
-    subprocess.run([sys.executable, "-c", TWO_RANKS], cwd=tmp_path, env=environment, check=True)
+    torch.multiprocessing.start_processes(ask_five_times, (tmp_path,), 2, start_method="fork")
 
     answers = [(tmp_path / f"rank-{rank}").read_text() for rank in range(2)]
     assert answers == [str([False, False, False, True, True])] * 2

@@ -11,6 +11,8 @@ import pytest
 from gputide.controller.database import open_database
 from gputide.controller.jobs import JobQueue, Submission
 from gputide.controller.journal import Journal
+from gputide.models.events.synthetic import synthetic_events
+from gputide.retraining import local
 from gputide.site.claims import lock_state
 from gputide.state import StateFolder
 
@@ -111,7 +113,8 @@ def test_train_warns_of_settings_that_a_site_would_ignore(gputide):
     assert "ignored" not in gputide("train", "--set", "policy.calm_s=5").stderr
 
 
-def test_a_shops_first_model_replaces_the_synthetic_one(gputide):
+def test_a_shops_first_model_replaces_the_synthetic_one(gputide, monkeypatch):
+    monkeypatch.setattr(local, "synthetic_events", lambda: synthetic_events()[:300])
     train = ["train", "--local", "--json", "--set", "training.max_steps=2"]
     synthetic = json.loads(gputide(*train).stdout)
     gputide("import", CLEAN)

@@ -20,19 +20,19 @@ from gputide.models.events.store import open_store
 from tests.models.stores import items_seen, snapshot_rows, start_process, views
 
 KILLED_IMPORT = """
+import pyarrow.parquet as pq
 from gputide.models.events.archive import add_events
-from tests.models.stores import views
 
 def tails_then_death(tails):
     yield from tails
     os.kill(os.getpid(), 9)
 
 def commit_and_die(number, tails, items, commit=store.commit_import):
-    commit(number, tails if arguments == ["committed"] else tails_then_death(tails), items)
+    commit(number, tails if arguments[0] == "committed" else tails_then_death(tails), items)
     os.kill(os.getpid(), 9)
 
 store.commit_import = commit_and_die
-add_events(store, views(*[(str(n), "new", 2) for n in range(2500)]), [{"item_id": "new"}])
+add_events(store, pq.ParquetFile(arguments[1]).read(), [{"item_id": "new"}])
 """
 
 
@@ -123,9 +123,10 @@ def test_concurrent_imports_store_each_event_once(store):
 
 
 @pytest.mark.parametrize("moment", ["half written", "committed"])
-def test_a_killed_import_leaves_all_or_nothing(store, moment):
+def test_a_killed_import_leaves_all_or_nothing(store, moment, tmp_path):
     add_events(store, views(("0", "old", 1)))
-    with start_process(store.directory, KILLED_IMPORT, moment) as importer:
+    pq.write_table(views(*[(str(n), "new", 2) for n in range(2500)]), export := tmp_path / "new")
+    with start_process(store.directory, KILLED_IMPORT, moment, export) as importer:
         assert importer.wait() == -9
     new = ["new"] if moment == "committed" else []
 

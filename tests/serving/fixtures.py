@@ -7,7 +7,6 @@ from gputide.models.events.archive import add_events
 from gputide.models.events.store import open_store
 from gputide.models.registry import Registry
 from gputide.models.settings import TrainingSettings
-from gputide.retraining.local import train_locally
 from gputide.state import StateFolder
 from tests.serving.shop import RunningGateway, gateway_spec, shop_events
 
@@ -15,6 +14,9 @@ from tests.serving.shop import RunningGateway, gateway_spec, shop_events
 @pytest.fixture(scope="session")
 def trained_shop(tmp_path_factory):
     """A state folder with the shop's events and two models, of which v1 is live."""
+    # Every run loads this file, and so does the process that only hands tests out.
+    from gputide.retraining.local import train_locally
+
     state = StateFolder(tmp_path_factory.mktemp("trained"))
     with open_store(state.events) as store:
         add_events(store, shop_events())

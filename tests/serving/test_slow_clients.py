@@ -1,10 +1,21 @@
+import asyncio
 import socket
+from types import SimpleNamespace
 
 import pytest
 
+from gputide.serving import connections
 from gputide.serving.connections import IDLE_S, SLOW_S, Connection
 
 HEAD = b"POST /v1/recommend HTTP/1.1\r\nhost: shop\r\ncontent-length: 2\r\n"
+
+
+@pytest.fixture
+def gateway(start_gateway, monkeypatch):
+    """It looks for slow clients twenty times as often."""
+    hurried = vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 20)}
+    monkeypatch.setattr(connections, "asyncio", SimpleNamespace(**hurried))
+    return start_gateway()
 
 
 @pytest.fixture
