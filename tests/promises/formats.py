@@ -93,5 +93,6 @@ FORMATS = {
 }
 NOT_KEPT = {
     "console/sessions.py",  # Logins last for hours.
+    "fabric/logs/lines.py",  # gputide needs no old log.
     "serving/triton/tensors.py",  # Written anew from the registry whenever a ranker loads a model.
 }

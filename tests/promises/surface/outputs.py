@@ -29,7 +29,7 @@ _JSON = {"content-type": "application/json"}
 # Run in this order, in the folder of `busy_site`. A command may have several lines.
 _RUNS = f"""
     bench storage . --seconds=0.001
-    bench training
+    bench training --workers=1
     diagnose job-1 {_SITE}
     doctor --set=api.port=0 --set=admin.port=0
     fabric list {_CHASSIS}
@@ -142,7 +142,7 @@ def _stand_ins(site):
     )
     with (
         contextlib.chdir(site.folder),
-        mock.patch.dict("os.environ", GPUTIDE_TOKEN="unused"),
+        mock.patch.dict("os.environ", GPUTIDE_TOKEN="unused", GPUTIDE_STORE_URL=""),
         mock.patch.object(AdminClient, "connect", return_value=AdminClient(admin)),
         mock.patch("gputide.fabric.drivers.catalogue.open_driver", lambda s: open_driver(s, wire)),
         mock.patch("gputide.benchmarks.training.measuring.Bench", return_value=bench),

@@ -1,7 +1,6 @@
 """Config keys, the variables that gputide reads, and what it gives to a job."""
 
 import re
-from types import SimpleNamespace
 from unittest import mock
 
 from gputide.config.schema import Config
@@ -38,7 +37,7 @@ def job_lines(site):
         return mock.Mock()
 
     cluster = RayCluster("127.0.0.10:1", site.folder / "ray.token", site.folder)
-    host = SimpleNamespace(cluster=cluster, ip="127.0.0.11", account=None, start_node=start_node)
+    host = mock.Mock(cluster=cluster, ip="127.0.0.11", start_node=start_node)
     with mock.patch.dict("os.environ", clear=True):
         RayLease(host, "training", site.lease_request)
     for name in given.keys() - _INTERNAL:
