@@ -94,9 +94,10 @@ class Mover:
 
     def serve_on(self, host: str) -> None:
         """This also takes back a GPU that was moved by hand, and retries one in quarantine."""
-        if self.doubt.quarantined:
+        if was_quarantined := self.doubt.quarantined:
             self._left_on = None
-        if host != self.serving_host or self.doubt.quarantined:
+            self.doubt.try_once_more()
+        if host != self.serving_host or was_quarantined:
             self._hosts["serving"] = host
             if self.goal == "serving":
                 self.on_trial = False

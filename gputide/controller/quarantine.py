@@ -65,6 +65,10 @@ class Doubt:
         self._failures += _FAILURES_TO_QUARANTINE if self.by_hand else 1
         return self.quarantined and (not before[0] or self.by_hand > before[1])
 
+    def try_once_more(self) -> None:
+        """It counts as moving again, until it serves or fails one more time."""
+        self._failures = min(self._failures, _FAILURES_TO_QUARANTINE - 1)
+
     def bar(self, seconds: float) -> None:
         self._barred_until_s = self.clock() + seconds
 

@@ -78,3 +78,13 @@ def test_a_lent_gpu_that_is_moved_home_by_hand_is_not_taken_again(world):
     world.run_until(lambda: world.codes("quarantine") == ["moved_by_hand"])
     world.run_until(lambda: world.movers["gpu-1"].step is Step.START_RANKER)
     assert gpu.host == "host-1"
+
+
+def test_a_gpu_that_is_asked_out_of_quarantine_moves_until_it_fails_again(world):
+    """`gpus move --wait` would otherwise give up on the old failure."""
+    world.hosts["host-1"].hardware.fallen_off.add(world.pool.gpus[0].uuid)
+    world.run_until(lambda: world.uses()[0] == "quarantined")
+    world.order("move", gpu="gpu-1", host="host-1")
+    assert world.uses()[0] == "moving"
+    world.run_until(lambda: world.uses()[0] == "quarantined")
+    assert world.codes("quarantine") == ["move_failed"] * 2
