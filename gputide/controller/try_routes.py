@@ -50,7 +50,9 @@ def try_routes(gateways: Sequence[Recommender], events: Path) -> APIRouter:
         recent_items: Annotated[list[str] | None, Query()] = None,
         k: Annotated[int, Query(ge=1, le=100)] = 10,
     ) -> Tried:
-        tried = await _ask(gateways, {"user_id": user_id, "recent_items": recent_items, "k": k})
+        tried = await ask_gateways(
+            gateways, {"user_id": user_id, "recent_items": recent_items, "k": k}
+        )
         tried.catalogue_problem = await catalogue.refresh()
         for item in tried.items:
             if known := catalogue.items.get(item.item_id):
@@ -60,7 +62,7 @@ def try_routes(gateways: Sequence[Recommender], events: Path) -> APIRouter:
     return routes
 
 
-async def _ask(gateways: Sequence[Recommender], body: Mapping[str, Any]) -> Tried:
+async def ask_gateways(gateways: Sequence[Recommender], body: Mapping[str, Any]) -> Tried:
     """The first gateway that answers."""
     for gateway in gateways:
         began_s = time.monotonic()

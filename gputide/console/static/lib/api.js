@@ -26,6 +26,13 @@ export async function post(path, body = {}) {
   return JSON.parse(decode((await request(path, options, CHANGE_LIMIT_MS)).bytes));
 }
 
+/** A session that has lost its CSRF token logs in again now, rather than fail at its first order. */
+export async function whoAmI() {
+  const { role, expires } = await get("session");
+  if (expires && !csrfToken()) toLogin();
+  return role;
+}
+
 export async function logOut() {
   await request("session", { method: "DELETE" }, READ_LIMIT_MS);
   toLogin();

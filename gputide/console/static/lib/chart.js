@@ -137,6 +137,13 @@ export class Chart {
     ctx.save();
     ctx.fillStyle = colour("sunken");
     ctx.fillRect(left, bbox.top, bbox.left + bbox.width - left, bbox.height);
+    ctx.fillStyle = colour("muted");
+    ctx.font = FONT.replace(/\d+/, (size) => size * devicePixelRatio);
+    [ctx.textAlign, ctx.textBaseline] = ["left", "top"];
+    const [words, inset] = ["to come", 5 * devicePixelRatio];
+    if (ctx.measureText(words).width + 2 * inset < bbox.left + bbox.width - left) {
+      ctx.fillText(words, left + inset, bbox.top + inset);
+    }
     ctx.restore();
   }
 
@@ -171,6 +178,9 @@ export class Chart {
         line.label,
         h("b", format(line.values[index])),
       );
+    this.#key.classList.toggle("many", this.#lines.length > 4);
+    const longest = Math.max(0, ...this.#lines.map((line) => line.label.length));
+    this.#key.style.setProperty("--label", `${longest}ch`);
     render(this.#key, this.#lines.map(entry));
   }
 

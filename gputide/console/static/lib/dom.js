@@ -39,11 +39,14 @@ export function render(parent, ...children) {
   }
   const nodes = wanted.map((node) => update(unused.get(keyOf(node))?.pop(), node));
   for (const node of [...unused.values()].flat()) remove(node);
+  const focused = document.activeElement;
   let next = parent.firstChild;
   for (const node of nodes) {
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
   }
+  // A node that changes places loses the focus.
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
 const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;

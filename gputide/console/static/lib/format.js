@@ -27,13 +27,14 @@ export const bytes = known((value) => {
 });
 export const bytesPerSecond = known((value) => `${bytes(value)}/s`);
 
-export const duration = known((seconds) => {
+function roughly(seconds) {
   const minutes = Math.round(seconds / 60);
   if (seconds < 120) return `${Math.round(seconds)} s`;
   if (minutes < 120) return `${minutes} min`;
   if (minutes >= 48 * 60) return `${number(minutes / (24 * 60))} days`;
   return `${Math.floor(minutes / 60)} h${minutes % 60 ? ` ${minutes % 60} min` : ""}`;
-});
+}
+export const duration = known((seconds) => roughly(seconds).replaceAll(" ", "\u00a0"));
 
 /** Times are ISO 8601 or Unix seconds, and are shown in the browser's zone. */
 const dateOf = (time) => new Date(typeof time === "number" ? 1000 * time : time);
@@ -48,9 +49,12 @@ export const exactClock = formatter({ timeStyle: "medium" });
 export const day = formatter({ day: "numeric", month: "short" });
 export const fullTime = formatter({ dateStyle: "full", timeStyle: "long" });
 
+/** With no more of the date than it needs. */
 export const moment = known((time) => {
-  const today = dateOf(time).toDateString() === new Date().toDateString();
-  return today ? exactClock(time) : `${day(time)} ${clock(time)}`;
+  const [then, now] = [dateOf(time), new Date()];
+  if (then.toDateString() === now.toDateString()) return exactClock(time);
+  const year = then.getFullYear() === now.getFullYear() ? "" : ` ${then.getFullYear()}`;
+  return `${day(time)}${year} ${clock(time)}`;
 });
 
 /** The server's reasons begin in lower case. A name such as gpu-1 or v2 stays as it is. */

@@ -1,10 +1,12 @@
 // What every page knows of the site, and how old that is.
 
-import { ApiError, get } from "./api.js";
+import { ApiError, get, whoAmI } from "./api.js";
 import { poll } from "./poll.js";
 
 const EVERY_MS = 2000;
-const SILENT_AFTER_MS = 7000;
+const SILENT_AFTER_MS = 9000;
+// What a request is given even so, as when a tab has long been hidden.
+const GRACE_MS = 1500;
 
 export const site = {
   role: null,
@@ -16,13 +18,12 @@ export const site = {
 };
 
 const changes = new EventTarget();
-let askedAt = null;
+let isOverdue = false;
 
 export const isOperator = () => site.role === "operator";
 
 /** A request that hangs counts long before it fails. */
-export const isSilent = () =>
-  Boolean(site.failure) || (askedAt !== null && Date.now() - askedAt > SILENT_AFTER_MS);
+export const isSilent = () => isOverdue || site.failure !== null;
 
 /** In Unix seconds, by the controller's clock: the browser's may be wrong. */
 export const siteTime = () =>
@@ -41,19 +42,24 @@ export function followSite() {
   return new Promise((resolve) => changes.addEventListener("change", resolve, { once: true }));
 }
 
+function lapse() {
+  isOverdue = true;
+  announce();
+}
+
 async function look() {
-  askedAt = Date.now();
-  const overdue = setTimeout(announce, SILENT_AFTER_MS + 100);
+  const ageMs = site.heardAt ? Date.now() - site.heardAt : 0;
+  const deadline = setTimeout(lapse, Math.max(GRACE_MS, SILENT_AFTER_MS - ageMs));
   try {
-    site.role ??= (await get("session")).role;
+    site.role ??= await whoAmI();
     [site.status, site.pool] = await Promise.all([get("status"), get("pool")]);
     [site.heardAt, site.failure] = [Date.now(), null];
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;
     site.failure = error;
   } finally {
-    askedAt = null;
-    clearTimeout(overdue);
+    isOverdue = false;
+    clearTimeout(deadline);
     announce();
   }
 }

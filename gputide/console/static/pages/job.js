@@ -10,70 +10,52 @@ import { diagnosis } from "./job/diagnosis.js";
 import { followLog } from "./job/log.js";
 import { gpusAsked, isUnfinished, jobName, stateBadge } from "./jobs.js";
 
-/** `id` is as the address has it, and so already encoded. */
 export function jobPage(page, id) {
-  const path = `jobs/${id}`;
+  const path = `jobs/${encodeURIComponent(id)}`;
   const top = h("div", { class: "stack" }, h("h1", id));
-  const about = card(null, empty("Loading…"));
-  const verdict = h("div", { class: "stack" }, empty("Loading…"));
-  const loss = new Chart(page.signal, {
-    title: "Loss",
-    format: precise,
-    xName: "step",
-    fromZero: false,
-    ifEmpty: "No loss yet. Your own code records it with gputide.job.end_step.",
-  });
-  const log = h("div");
-  const body = h(
-    "div",
-    { class: "stack", hidden: true },
-    h("div", { class: "columns" }, about, loss.element),
-    card("Diagnosis", verdict),
-    log,
-  );
+  const about = card(null);
+  const body = h("div", { class: "stack" });
   page.show(h("p", h("a", { href: "#/jobs" }, "← All jobs")), top, body);
 
   let job = null;
   /** A job that has ended changes no more, so one look after its end is the last. */
-  const whileItMayChange = (work) => {
+  function follow(what, everyMs, look) {
     let settled = false;
-    return async () => {
+    page.poll(what, everyMs, async () => {
       const ended = !isUnfinished(job);
-      if (!settled) await work();
+      if (!settled) await look(job);
       settled = ended;
-    };
-  };
-  const followItsOutput = () => {
-    body.hidden = false;
-    log.append(followLog(page, path));
-    page.poll(
-      "the loss",
-      5000,
-      whileItMayChange(async () => {
-        const curve = await get(`${path}/loss`);
-        loss.draw(curve.steps, [{ label: "Loss", values: curve.loss, colour: "training" }]);
-      }),
-    );
-    page.poll(
-      "the diagnosis",
-      20_000,
-      whileItMayChange(async () => {
-        render(
-          verdict,
-          job.attempts
-            ? diagnosis(await get(`${path}/diagnosis`))
-            : empty("There is nothing to diagnose until it runs."),
-        );
-      }),
-    );
-  };
+    });
+  }
 
   page.poll("the job", 3000, async () => {
     job = await get(path);
-    if (body.hidden) followItsOutput();
     render(top, title(job, path));
     render(about, details(job));
+    if (body.hasChildNodes()) return;
+    const first = h("div", { class: "columns" }, about, lossChart(page, path, follow));
+    body.append(first, followLog(page, path), diagnosisCard(path, follow));
   });
+}
+
+function lossChart(page, path, follow) {
+  const ifEmpty = "No loss yet. Your own code records it with gputide.job.end_step.";
+  const options = { title: "Loss", format: precise, xName: "step", fromZero: false, ifEmpty };
+  const chart = new Chart(page.signal, options);
+  follow("the loss", 5000, async () => {
+    const { steps, loss } = await get(`${path}/loss`);
+    chart.draw(steps, [{ label: "Loss", values: loss, colour: "training" }]);
+  });
+  return chart.element;
+}
+
+function diagnosisCard(path, follow) {
+  const verdict = h("div", { class: "stack diagnosis" }, empty("Loading…"));
+  follow("the diagnosis", 20_000, async (job) => {
+    const found = job.attempts > 0 && (await get(`${path}/diagnosis`));
+    render(verdict, found ? diagnosis(found) : empty("There is nothing to judge until it runs."));
+  });
+  return card("Diagnosis", verdict);
 }
 
 const title = (job, path) => [
@@ -119,7 +101,10 @@ function details(job) {
 const cancel = (job, path) =>
   confirm({
     title: `Cancel ${job.id}?`,
-    consequence: `${job.state === "running" ? "It is stopped and gives up its GPUs" : "It leaves the queue"}, and does not run again. Its log and its run folder stay.`,
+    consequence:
+      (job.state === "running"
+        ? "It is killed at once, with no time to save"
+        : "It leaves the queue") + ", and does not run again. Its log and its run folder stay.",
     verb: "Cancel job",
     kind: "danger",
     act: async () => `${(await post(`${path}/cancel`)).id} is cancelled.`,

@@ -5,6 +5,8 @@ import { h, render } from "../lib/dom.js";
 import { duration, UNKNOWN } from "../lib/format.js";
 import { badge, card, empty, heading, jobLink, muted, table, time } from "../lib/widgets.js";
 
+// As long as a name may be. A command can be longer.
+const LONGEST_NAME = 100;
 const TONES = {
   queued: "warn",
   running: "training",
@@ -15,18 +17,17 @@ const TONES = {
 
 export const stateBadge = (job) => badge(TONES[job.state] ?? "plain", job.state);
 export const isUnfinished = (job) => job.state === "queued" || job.state === "running";
-export const jobName = (job) => job.name ?? job.command?.join(" ") ?? "retraining";
+export function jobName(job) {
+  const name = job.name ?? job.command?.join(" ") ?? "retraining";
+  return name.length > LONGEST_NAME ? `${name.slice(0, LONGEST_NAME)}…` : name;
+}
 export const gpusAsked = ({ min_gpus: least, max_gpus: most }) =>
   least === most ? `${least}` : `${least} to ${most}`;
 
 const COLUMNS = [
   ["Job", (job) => jobLink(job.id)],
   ["State", stateBadge],
-  [
-    "Name, and why it is in that state",
-    (job) => [h("p", h("b", jobName(job))), muted(job.reason)],
-    "prose",
-  ],
+  ["Name and reason", (job) => [h("p", h("b", jobName(job))), muted(job.reason)], "prose"],
   ["GPUs", (job) => (job.state === "running" ? job.gpus : gpusAsked(job)), "number"],
   ["Ran", (job) => (job.attempts ? duration(job.ran_s) : UNKNOWN), "number"],
   ["Submitted", (job) => time(job.submitted), "number"],
@@ -36,8 +37,8 @@ export function jobsPage(page) {
   const list = card(null, empty("Loading…"));
   page.show(heading("Jobs"), list);
   page.poll("the jobs", 5000, async () => {
-    const newest = (await get("jobs")).jobs.toReversed();
-    const jobs = [...newest.filter(isUnfinished), ...newest.filter((job) => !isUnfinished(job))];
+    const urgency = (job) => ({ running: 0, queued: 1 })[job.state] ?? 2;
+    const jobs = (await get("jobs")).jobs.reverse().sort((a, b) => urgency(a) - urgency(b));
     const hint = [
       "No jobs yet. ",
       h("code", "gputide train"),

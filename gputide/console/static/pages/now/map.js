@@ -6,6 +6,8 @@ import { bar, empty, mark } from "../../lib/widgets.js";
 import { openGpu, placedGpus } from "./gpu.js";
 
 const MOST_IN_A_ROW = 8;
+// The share of a host's tile, to each side of its centre, that lines may spread over.
+const FAN = 0.4;
 
 export function gpuMap({ pool }) {
   const gpus = placedGpus();
@@ -35,24 +37,20 @@ export function gpuMap({ pool }) {
 
 function hostTile(host, gpus, pool) {
   const held = gpus.filter((gpu) => gpu.host === host.name);
-  const trains = held.some((gpu) => gpu.use === "training");
-  const look = host.readings.stale
-    ? "tone-bad"
-    : trains
-      ? "tone-training"
-      : held.length
-        ? ""
-        : "vacant";
-  const notes = [
-    held.length ? count(held.length, "GPU") : "no GPU",
-    host.readings.stale ? "silent" : host.name === pool.training_host && "training host",
-  ];
+  const role = host.name === pool.training_host && "training host";
   return h(
     "div",
-    { class: `host ${look}`, title: host.problem },
+    { class: `host ${hostLook(host, held)}`, title: host.problem },
     h("b", host.name),
-    h("small", notes.filter(Boolean).join(" · ")),
+    h("small", held.length ? count(held.length, "GPU") : "no GPU"),
+    h("small", host.readings.stale ? `silent for ${duration(host.readings.age_s)}` : role),
   );
+}
+
+function hostLook(host, held) {
+  if (host.readings.stale) return "tone-bad";
+  if (held.some((gpu) => gpu.use === "training")) return "tone-training";
+  return held.length ? "" : "vacant";
 }
 
 function gpuTile(gpu, pool) {
@@ -68,6 +66,7 @@ function gpuTile(gpu, pool) {
     h("span", { class: "spread" }, h("b", gpu.id), " ", used != null && h("small", percent(used))),
     h("span", { class: "use" }, mark(gpu.use), gpu.use),
     h("small", whereAndWhy(gpu, pool)),
+    gpu.problem && h("small", { class: "toned tone-bad" }, "has a problem"),
     bar(used),
   );
 }
@@ -75,24 +74,25 @@ function gpuTile(gpu, pool) {
 function whereAndWhy(gpu, pool) {
   if (gpu.step === "trial") return "on trial: can serving do without it?";
   if (gpu.use === "moving") {
-    const step = [gpu.step ?? "planning", gpu.problem ? "retrying" : duration(gpu.moving_s)];
-    return `to ${gpu.goal === "training" ? "train" : "serve"} on ${gpu.bound_for}: ${step.join(", ")}`;
+    const goal = `to ${gpu.goal === "training" ? "train" : "serve"} on ${gpu.bound_for}`;
+    return `${goal}: ${gpu.step ?? "planning"}, ${duration(gpu.moving_s)}`;
   }
-  const why =
-    gpu.use === "training"
-      ? pool.job_id
-      : gpu.use === "serving" && gpu.host !== gpu.home && "moved";
-  return [gpu.host ? `on ${gpu.host}` : "on no host", why, gpu.cordoned && "cordoned"]
-    .filter(Boolean)
-    .join(" · ");
+  const notes = [
+    `on ${gpu.host ?? "no host"}`,
+    gpu.use === "training" && pool.job_id,
+    gpu.use === "serving" && gpu.host !== gpu.home && "moved",
+    gpu.cordoned && "cordoned",
+  ];
+  return notes.filter(Boolean).join(" · ");
 }
 
 /** In a unit square, hosts at the top. The style sheet stretches it, and turns it on a phone. */
 function links(hosts, gpus) {
-  const centre = (index, of) => (index + 0.5) / of;
   const link = (gpu, n, host, kind = "") => {
     const index = hosts.findIndex((each) => each.name === host);
-    const [from, to] = [centre(n, gpus.length), centre(index, hosts.length)];
+    const [from, centre] = [(n + 0.5) / gpus.length, (index + 0.5) / hosts.length];
+    // Lines meet a host side by side, in the order of their GPUs.
+    const to = centre + (FAN * (from - centre)) / hosts.length;
     const d = index < 0 ? `M${from} 1V.7` : `M${from} 1V.82C${from} .4 ${to} .6 ${to} .18V0`;
     return svg("path", { d, class: `tone-${gpu.use} ${kind}` });
   };

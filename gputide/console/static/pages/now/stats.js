@@ -4,88 +4,74 @@ import { h } from "../../lib/dom.js";
 import { count, duration, number, percent, UNKNOWN } from "../../lib/format.js";
 import { time } from "../../lib/widgets.js";
 
-const stat = (name, value, unit, note, isBad) =>
+const UNCOUNTED = { note: "the gateways’ counts are old" };
+
+/** `isBad` adds colour to what `unit` or `note` says in words. */
+const stat = (name, { value = UNKNOWN, unit, note, isBad }) =>
   h(
     "div",
     { class: isBad ? "card stat tone-bad" : "card stat" },
     h("dt", name),
-    h("dd", { class: "value" }, value, " ", value !== UNKNOWN && h("small", unit)),
-    h("dd", { class: "note" }, note),
+    h("dd", { class: "value" }, value, " ", h("small", unit)),
+    [note].flat().map((line) => h("dd", { class: "note" }, line)),
   );
 
 export function stats({ status, pool }, budget) {
-  const known = !pool.gateway_counts.stale;
+  const { stale } = pool.gateway_counts;
   return [
-    traffic(status, known),
-    forecast(status),
-    slo(status),
-    errorBudget(budget),
-    lastRecall(status),
-    model(status),
+    stat("Traffic", stale ? UNCOUNTED : traffic(status)),
+    stat("Forecast peak", forecast(status.forecast)),
+    stat(`Good within ${number(status.slo.threshold_ms)} ms`, stale ? UNCOUNTED : slo(status.slo)),
+    stat("Error budget", errorBudget(budget)),
+    stat("Last recall", lastRecall(status.last_recall, status.recall_deadline_s)),
+    stat("Model", model(status)),
   ];
 }
 
-function traffic({ requests_per_s: rps, capacity_rps: capacity }, known) {
-  if (!known) return stat("Traffic", UNKNOWN, "", "the gateways’ counts are old");
-  const over = rps > capacity;
-  return stat(
-    "Traffic",
-    number(rps),
-    "req/s",
-    `${over ? "over the capacity of" : "with capacity for"} ${number(capacity)}`,
-    over,
-  );
+function traffic({ requests_per_s: rps, capacity_rps: capacity }) {
+  const isBad = rps > capacity;
+  const note = `${isBad ? "over the capacity of" : "capacity for"} ${number(capacity)}`;
+  return { value: number(rps), unit: "req/s", note, isBad };
 }
 
-const forecast = ({ forecast: ahead }) =>
-  stat(
-    "Forecast peak",
-    number(ahead.peak_rps),
-    "req/s",
-    `within ${duration(ahead.horizon_s)}, with its margin`,
-  );
+const forecast = (ahead) => ({
+  value: number(ahead.peak_rps),
+  unit: "req/s",
+  note: [`within ${duration(ahead.horizon_s)}`, `with a margin of ${number(ahead.margin_rps)}`],
+});
 
-function slo({
-  slo: { attainment, target, threshold_ms: threshold, requests, window_s: windowS },
-}) {
-  const missed = attainment !== null && attainment < target;
-  const note = requests
-    ? `${missed ? "below the target of" : "target"} ${percent(target, 3)}, last ${duration(windowS)}`
-    : "no recent requests";
-  return stat(`Good within ${number(threshold)} ms`, percent(attainment, 2), "", note, missed);
+function slo({ attainment, target, requests, window_s: windowS }) {
+  if (attainment === null) return { note: "no recent requests" };
+  const isBad = attainment < target;
+  const note = [
+    `${isBad ? "below the target of" : "target"} ${percent(target, 3)}`,
+    `${count(requests, "request")} in ${duration(windowS)}`,
+  ];
+  return { value: percent(attainment, 2), note, isBad };
 }
 
 function errorBudget(budget) {
-  if (budget?.spent == null) return stat("Error budget", UNKNOWN, "", "no requests counted yet");
-  const burns = ["5m", "1h"].map((span) => budget.burn_rates[span]);
-  const note = `of ${duration(budget.covered_s)}; burn ${number(burns[0])}× in 5 min, ${number(burns[1])}× in 1 h`;
-  const gone = budget.spent > 1;
-  return stat(
-    "Error budget",
-    percent(gone ? budget.spent : 1 - budget.spent),
-    gone ? "spent" : "left",
-    note,
-    gone,
-  );
+  if (budget?.spent == null) return { note: "no requests counted yet" };
+  const isBad = budget.spent > 1;
+  const burn = (span) => `${number(budget.burn_rates[span])}× (${span})`;
+  return {
+    value: percent(isBad ? budget.spent : 1 - budget.spent, 1),
+    unit: isBad ? "spent" : "left",
+    note: [`over the last ${duration(budget.covered_s)}`, `burn ${burn("5m")}, ${burn("1h")}`],
+    isBad,
+  };
 }
 
-function lastRecall({ last_recall: recall, recall_deadline_s: deadline }) {
-  if (!recall)
-    return stat("Last recall", UNKNOWN, "", `none yet; the deadline is ${duration(deadline)}`);
-  const late = recall.took_s > deadline;
-  return stat(
-    "Last recall",
-    duration(recall.took_s),
-    late ? "late" : "in time",
-    [`${count(recall.gpus, "GPU")}, `, time(recall.time)],
-    late,
-  );
+function lastRecall(recall, deadlineS) {
+  const deadline = `deadline ${duration(deadlineS)}`;
+  if (!recall) return { note: ["none yet", deadline] };
+  const isBad = recall.took_s > deadlineS;
+  const note = [h("span", `${count(recall.gpus, "GPU")}, `, time(recall.time)), deadline];
+  return { value: duration(recall.took_s), unit: isBad ? "late" : "in time", note, isBad };
 }
 
-const model = (status) =>
-  stat(
-    "Model",
-    status.model_version ?? UNKNOWN,
-    status.synthetic_model ? "synthetic" : "",
-    `${count(status.rankers, "ranker")} ready`,
-  );
+const model = (status) => ({
+  value: status.model_version ?? UNKNOWN,
+  unit: status.synthetic_model && "synthetic",
+  note: `${count(status.rankers, "ranker")} ready`,
+});

@@ -14,11 +14,7 @@ const period = { seconds: 900 };
 
 export function trafficCharts(page) {
   const ifEmpty = "No requests were counted in this period.";
-  const traffic = new Chart(page.signal, {
-    title: "Traffic, in requests a second",
-    format: number,
-    ifEmpty,
-  });
+  const traffic = new Chart(page.signal, { title: "Traffic, req/s", format: number, ifEmpty });
   const latency = new Chart(page.signal, { title: "Latency", format: withUnit("ms"), ifEmpty });
 
   page.poll("the charts", 5000, async () => {
