@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 import httpx
 from fastapi import APIRouter, Query
@@ -14,12 +14,9 @@ from gputide.errors import GputideError, UsageError
 from gputide.models.errors import ModelsError
 from gputide.models.events.item import Item
 from gputide.models.events.store import open_store
+from gputide.serving.control import GatewayClient
 
 _CATALOGUE_LIMIT_S = 3
-
-
-class Recommender(Protocol):
-    async def try_out(self, body: Mapping[str, Any]) -> httpx.Response: ...
 
 
 class TriedItem(BaseModel):
@@ -41,7 +38,7 @@ class Tried(BaseModel):
     catalogue_problem: str | None = None
 
 
-def try_routes(gateways: Sequence[Recommender], events: Path) -> APIRouter:
+def try_routes(gateways: Sequence[GatewayClient], events: Path) -> APIRouter:
     routes, catalogue = APIRouter(), _Catalogue(events)
 
     @routes.get("/try")
@@ -62,7 +59,7 @@ def try_routes(gateways: Sequence[Recommender], events: Path) -> APIRouter:
     return routes
 
 
-async def ask_gateways(gateways: Sequence[Recommender], body: Mapping[str, Any]) -> Tried:
+async def ask_gateways(gateways: Sequence[GatewayClient], body: Mapping[str, Any]) -> Tried:
     """The first gateway that answers."""
     for gateway in gateways:
         began_s = time.monotonic()

@@ -1,6 +1,6 @@
 // What a page is given: a place to draw, and polls that end when the reader leaves it.
 
-import { ApiError, SilenceError } from "./api.js";
+import { ApiError } from "./api.js";
 import { h, render } from "./dom.js";
 import { sentence } from "./format.js";
 import { poll } from "./poll.js";
@@ -9,7 +9,7 @@ import { notice } from "./widgets.js";
 
 export class Page {
   #leaving = new AbortController();
-  #failures = h("div", { class: "stack" });
+  #failures = h("div", { class: "stack failures" });
   #root;
 
   constructor(root) {
@@ -34,7 +34,6 @@ export class Page {
         failure.remove();
       } catch (error) {
         if (!(error instanceof ApiError)) throw error;
-        if (error instanceof SilenceError && site.failure) return; // The frame says so.
         render(
           failure,
           notice("warn", h("b", `Cannot refresh ${what}. `), sentence(error.message)),

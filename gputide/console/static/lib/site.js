@@ -1,7 +1,7 @@
 // What every page knows of the site, and how old that is.
 
 import { ApiError, get, whoAmI } from "./api.js";
-import { poll } from "./poll.js";
+import { poll, refresh } from "./poll.js";
 
 const EVERY_MS = 2000;
 const SILENT_AFTER_MS = 9000;
@@ -53,6 +53,7 @@ async function look() {
   try {
     site.role ??= await whoAmI();
     [site.status, site.pool] = await Promise.all([get("status"), get("pool")]);
+    if (site.failure) refresh(); // The slow polls need not wait for their turn.
     [site.heardAt, site.failure] = [Date.now(), null];
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;

@@ -13,6 +13,7 @@ import {
   recall,
   unfreeze,
 } from "../lib/orders.js";
+import { site } from "../lib/site.js";
 import { badge, card, empty, mark, muted, notice, points, time, USES } from "../lib/widgets.js";
 import { actionBadge } from "./audit.js";
 import { gpuMap } from "./now/map.js";
@@ -47,7 +48,7 @@ export function nowPage(page) {
   );
 
   let budget = null;
-  page.onSiteChange((site) => {
+  page.onSiteChange(() => {
     render(trouble, problems(site.status));
     render(
       pool,
@@ -61,6 +62,7 @@ export function nowPage(page) {
   });
   page.poll("the error budget", 15_000, async () => {
     budget = await get("budget");
+    if (site.status) render(figures, stats(site, budget));
   });
   page.poll("the latest events", 5000, async () => {
     render(latest, entryList((await get("history", { limit: LATEST_ENTRIES })).entries));

@@ -67,7 +67,7 @@ function gpuTile(gpu, pool) {
     h("span", { class: "use" }, mark(gpu.use), gpu.use),
     h("small", whereAndWhy(gpu, pool)),
     gpu.problem && h("small", { class: "toned tone-bad" }, "has a problem"),
-    bar(used),
+    used != null && bar(used),
   );
 }
 

@@ -13,7 +13,7 @@ const stat = (name, { value = UNKNOWN, unit, note, isBad }) =>
     { class: isBad ? "card stat tone-bad" : "card stat" },
     h("dt", name),
     h("dd", { class: "value" }, value, " ", h("small", unit)),
-    [note].flat().map((line) => h("dd", { class: "note" }, line)),
+    [note ?? []].flat().map((line) => h("dd", { class: "note" }, line)),
   );
 
 export function stats({ status, pool }, budget) {
@@ -51,7 +51,8 @@ function slo({ attainment, target, requests, window_s: windowS }) {
 }
 
 function errorBudget(budget) {
-  if (budget?.spent == null) return { note: "no requests counted yet" };
+  if (!budget) return {};
+  if (budget.spent === null) return { note: "no requests counted yet" };
   const isBad = budget.spent > 1;
   const burn = (span) => `${number(budget.burn_rates[span])}× (${span})`;
   return {
