@@ -1,6 +1,7 @@
 """Chromium on the console, with a record of whatever a page does wrong."""
 
 import contextlib
+import re
 import shutil
 
 from playwright.sync_api import sync_playwright
@@ -28,11 +29,14 @@ class Console:
 
     def __init__(self, browser, url, **options):
         self.url, self.faults, self.addresses = url, [], []
-        self.page = page = browser.new_context(**options).new_page()
-        page.on("pageerror", lambda error: self.faults.append(error.stack or str(error)))
-        page.on("dialog", lambda alert: self.faults.append(f"an alert: {alert.message}"))
-        page.on("console", self._note_message)
-        page.on("request", self._note_request)
+        context = browser.new_context(**options)
+        context.on("weberror", lambda found: self.faults.append(found.error.stack))
+        context.on("dialog", lambda alert: self.faults.append(f"an alert: {alert.message}"))
+        context.on("console", self._note_message)
+        context.on("request", self._note_request)
+        self.page = context.new_page()
+        self.main = self.page.get_by_role("main")
+        self.dialog = self.page.get_by_role("dialog")
 
     def give_token(self, token):
         self.page.get_by_label("Token").fill(token)
@@ -49,19 +53,13 @@ class Console:
         self.page.get_by_text("Loading…").first.wait_for(state="detached")
 
     def button(self, name):
-        return self.page.get_by_role("main").get_by_role("button", name=name).first
-
-    @property
-    def dialog(self):
-        return self.page.get_by_role("dialog")
+        """The first whose name begins so."""
+        return self.main.get_by_role("button", name=re.compile(f"^{name}")).first
 
     def confirm(self, verb, **fields):
         for label, value in fields.items():
             self.dialog.get_by_label(label).fill(value)
         self.dialog.get_by_role("button", name=verb, exact=True).click()
-
-    def close(self):
-        self.page.context.close()
 
     def _note_message(self, message):
         # Chromium logs each refusal by the server, which the console handles.

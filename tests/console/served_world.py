@@ -1,5 +1,6 @@
 """The real admin app on a world of fakes, behind a real port for a browser."""
 
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -63,8 +64,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(reply.status_code)
         for name, value in reply.headers.multi_items():
             self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(reply.content)
+        with contextlib.suppress(ConnectionError):  # The browser has moved on.
+            self.end_headers()
+            self.wfile.write(reply.content)
 
     do_GET = do_POST = do_DELETE = relay  # noqa: N815
 

@@ -164,9 +164,7 @@ def test_stale_data_is_marked_until_it_is_fresh_again(console, served):
     served.do(lambda world: set_down(world, True))
     refresh(page)
     expect(warnings).to_contain_text(re.compile("counts are old.*no fresh readings from host-1"))
-    expect(page.get_by_role("main")).to_contain_text(
-        "the agent on host-1 does not answer", ignore_case=True
-    )
+    expect(console.main).to_contain_text("the agent on host-1 does not answer", ignore_case=True)
 
     served.silent = True
     refresh(page)

@@ -5,6 +5,9 @@ import { clock, day, exactClock, moment, number } from "./format.js";
 import { empty } from "./widgets.js";
 
 const DASHES = [[], [7, 3], [2, 3], [9, 3, 2, 3]];
+export const TICK_STEPS_S = [
+  5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400, 172_800,
+];
 const COLOURS = 8;
 const FONT = "12px system-ui, sans-serif";
 
@@ -16,8 +19,10 @@ export const nthLook = (n) => ({
   dash: DASHES[(n + Math.floor(n / COLOURS)) % DASHES.length],
 });
 
-export const timeLabel = (time, stepS) =>
-  (stepS >= 86400 ? day : stepS >= 60 ? clock : exactClock)(time);
+export function timeLabel(time, stepS) {
+  if (stepS < 60) return exactClock(time);
+  return stepS >= 86_400 || clock(time) === "00:00" ? day(time) : clock(time);
+}
 
 export class Chart {
   #options;
@@ -55,7 +60,10 @@ export class Chart {
     this.signal = signal;
   }
 
-  /** A line is `{label, values, colour, dash, fill}`. What follows `nowIndex` is yet to come. */
+  /**
+   * A line is `{label, values, colour, dash, fill}`. One that `isLimit` is no reading, and one that
+   * `isAhead` lies after `nowIndex`, in the time to come.
+   */
   draw(x, lines, nowIndex = null) {
     if (this.signal.aborted) return;
     const shown = lines.filter((line) => line.values.some((value) => value !== null));
@@ -95,7 +103,8 @@ export class Chart {
         {
           ...axis,
           size: 24,
-          space: 80,
+          space: 68,
+          ...(!xName && { incrs: TICK_STEPS_S }),
           grid: { show: false },
           values: (_, ticks, __, ___, step) => ticks.map((t) => xLabel(t, step)),
         },
@@ -153,7 +162,8 @@ export class Chart {
     const hasValue = (_, i) =>
       i <= (this.#nowIndex ?? i) &&
       this.#lines.some((line) => !line.isLimit && line.values[i] !== null);
-    const index = this.#plot?.cursor.idx ?? this.#x.findLastIndex(hasValue);
+    const pointed = this.#plot?.cursor.idx;
+    const index = pointed ?? this.#x.findLastIndex(hasValue);
     const x = this.#x[index];
     render(this.#at, x != null && (xName ? `${xName} ${number(x)}` : `at ${moment(x)}`));
     const entry = (line) =>
@@ -176,9 +186,9 @@ export class Chart {
           }),
         ),
         line.label,
-        h("b", format(line.values[index])),
+        h("b", format(line.values[line.isAhead && pointed == null ? this.#nowIndex + 1 : index])),
       );
-    this.#key.classList.toggle("many", this.#lines.length > 4);
+    this.#key.classList.toggle("many", this.#lines.length > 5);
     const longest = Math.max(0, ...this.#lines.map((line) => line.label.length));
     this.#key.style.setProperty("--label", `${longest}ch`);
     render(this.#key, this.#lines.map(entry));

@@ -1,15 +1,16 @@
 // Timeline: what each GPU did, and when.
 
 import { get } from "../lib/api.js";
-import { timeLabel } from "../lib/chart.js";
+import { TICK_STEPS_S, timeLabel } from "../lib/chart.js";
 import { h, render } from "../lib/dom.js";
 import { duration, moment, percent, seconds, UNKNOWN } from "../lib/format.js";
 import { card, empty, heading, jobLink, periodPicker, table, time, USES } from "../lib/widgets.js";
 
-const TICK_STEPS_S = [10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400];
 const MOST_TICKS = 9;
 // A narrower stint has no room for words.
 const LABELLED_SHARE = 0.09;
+// The newest seconds are not stored yet, which is not the same as not seen.
+const STORED_WITHIN_S = 15;
 const period = { seconds: 86_400 };
 
 export function timelinePage(page) {
@@ -33,7 +34,8 @@ export function timelinePage(page) {
     const gpus = [...grouped(stints, "gpu")].sort(([a], [b]) =>
       a.localeCompare(b, "en", { numeric: true }),
     );
-    const span = { start: earliest(stints), end: seconds(found.until) };
+    const [seen, now] = [latest(stints), seconds(found.until)];
+    const span = { start: earliest(stints), end: now - seen < STORED_WITHIN_S ? seen : now };
     const summaries = h(
       "div",
       { class: "columns" },

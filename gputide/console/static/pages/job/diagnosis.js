@@ -1,15 +1,13 @@
 // Why a job ran as fast as it did.
 
 import { h } from "../../lib/dom.js";
-import { number, percent, sentence, withUnit } from "../../lib/format.js";
+import { number, percent, withUnit } from "../../lib/format.js";
 import { badge, facts, points, table } from "../../lib/widgets.js";
 
 export function diagnosis(found) {
-  const texts = (evidence) =>
-    evidence.length > 0 && points(evidence.map((each) => sentence(each.text)));
+  const texts = (evidence) => evidence.length > 0 && points(evidence.map((each) => each.text));
   const advice = found.fixes.map(
-    ({ advice, speedup }) =>
-      `${sentence(advice)}${speedup ? ` (up to ${number(speedup)}× as fast)` : ""}`,
+    ({ advice, speedup }) => `${advice}${speedup ? ` (up to ${number(speedup)}× as fast)` : ""}`,
   );
   return [
     h(
@@ -28,7 +26,7 @@ export function diagnosis(found) {
       ["What to do", advice.length > 0 && points(advice)],
       ["One more GPU", found.one_more_gpu],
       ["Ruled out", texts(found.ruled_out)],
-      ["Not seen", found.missing.length > 0 && points(found.missing.map(sentence))],
+      ["Not seen", found.missing.length > 0 && points(found.missing)],
       ["Notes", found.notes.length > 0 && points(found.notes)],
     ]),
     found.ranks.length > 0 && ranks(found.ranks),

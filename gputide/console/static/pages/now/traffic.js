@@ -37,20 +37,14 @@ function drawTraffic(chart, times, values, forecast) {
   const ahead = forecast.times
     .map((time, i) => [time, forecast.rps[i]])
     .filter(([time, rps]) => time > times.at(-1) && rps !== null);
-  const onward = (name, future = () => null) => [
-    ...values(name),
-    ...ahead.map(([, rps]) => future(rps)),
-  ];
+  const past = (name) => [...values(name), ...ahead.map(() => null)];
+  const future = [...times.map(() => null), ...ahead.map(([, rps]) => rps)];
   const lines = [
-    { label: "Traffic", values: onward("requests_per_s"), colour: "line-1", fill: true },
-    {
-      label: "Forecast",
-      values: onward("forecast_rps", (rps) => rps),
-      colour: "line-2",
-      dash: [7, 3],
-    },
-    { label: "Forecast peak", values: onward("forecast_peak_rps"), colour: "line-2", dash: [2, 3] },
-    { label: "Capacity", values: onward("capacity_rps"), colour: "serving", dash: [9, 3, 2, 3] },
+    { label: "Traffic", values: past("requests_per_s"), colour: "line-1", fill: true },
+    { label: "Forecast", values: future, colour: "line-2", dash: [7, 3], isAhead: true },
+    { label: "Capacity", values: past("capacity_rps"), colour: "serving", dash: [9, 3, 2, 3] },
+    { label: "Had been forecast", values: past("forecast_rps"), colour: "line-8", dash: [4, 3] },
+    { label: "with margin", values: past("forecast_peak_rps"), colour: "line-8", dash: [1, 3] },
   ];
   chart.draw(
     [...times, ...ahead.map(([time]) => time)],
