@@ -1,7 +1,18 @@
+from types import SimpleNamespace
+
 import pytest
 
 from gputide.models.events.store import open_store
 from gputide.models.importing import ImportOptions, read_events
+from gputide.models.importing.formats import duck
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_duckdb():
+    """Starting it takes longer than reading a small file. Each read still has a connection."""
+    with duck.scratch_database() as database, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(duck, "duckdb", SimpleNamespace(connect=lambda config: database.cursor()))
+        yield
 
 
 @pytest.fixture
