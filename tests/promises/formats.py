@@ -14,7 +14,7 @@ from safetensors import safe_open
 from tests.promises.source import source_files
 
 _DECLARATION = re.compile(
-    r"^\w*(?:FORMAT|VERSION) = (\d+)$"
+    r"(?:FORMAT|VERSION) = (\d+)$"
     r"|RecordFile\(\w+, (\d+)\)"
     r"|(?:format|version): Literal\[[\d, ]*?(\d+)\]"
     r"|user_version ?= ?(\d+)"
