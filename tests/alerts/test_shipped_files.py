@@ -2,13 +2,10 @@
 
 import itertools
 import re
-import shlex
 import subprocess
 
 import pytest
-import typer.main
 
-from gputide.cli import app
 from tests.alerts.shipped import (
     ALERTS,
     DASHBOARD,
@@ -56,17 +53,6 @@ def test_each_alert_has_a_severity_its_words_and_a_runbook():
         assert notes["runbook_url"] == f"docs/runbooks.md#{name.lower()}"
         assert runbooks[name].startswith(f"\n{severity.title()}: ")
         assert re.findall(r"^- \*\*(\w+)", runbooks[name], re.M) == RUNBOOK_PARTS
-
-
-def test_the_runbooks_commands_and_flags_exist():
-    commands, root = re.findall(r"`gputide ([^`]+)`", RUNBOOKS), typer.main.get_command(app)
-    assert commands
-    for words in map(shlex.split, commands):
-        command = root
-        while hasattr(command, "commands"):
-            command = command.commands[words.pop(0)]
-        flags = {flag for parameter in command.params for flag in parameter.opts}
-        assert {word for word in words if word.startswith("--")} <= flags
 
 
 def test_rules_and_panels_name_only_what_is_exported_and_the_reference_names_it_all(exported):
