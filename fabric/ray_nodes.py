@@ -172,22 +172,22 @@ class RayNode(KeptProcess):
             "--max-worker-port=0",
         )
         super().__init__(command, log=log, cwd=folder, env=env, account=account)
-        self._limits = log.limits if isinstance(log, Log) else None
         self._stopped = threading.Event()
-        if self._limits:
-            threading.Thread(target=self._trim_logs, args=(self._limits,), daemon=True).start()
+        if isinstance(log, Log):
+            threading.Thread(target=self._trim_logs, args=(log.limits,), daemon=True).start()
 
     def stop(self) -> None:
         super().stop()
         self._stopped.set()
-        if self._limits:
-            trim(self._folder, self._limits)
 
     def _trim_logs(self, limits: Limits) -> None:
+        """Never in `stop`: a job can fill that folder, and must not hold up its recall."""
         while not self._stopped.wait(_TRIM_LOGS_S):
             in_use = {path for pid in self.pids() for path in descriptor_targets(f"/proc/{pid}")}
             # Ray may not yet have passed a worker's last lines on to its job.
             trim(self._folder, limits, in_use, since_s=time.time() - _TRIM_LOGS_S)
+        # The next node may be in the folder by now.
+        trim(self._folder, limits, since_s=time.time())
 
     def worker_pids(self) -> set[int]:
         """The processes that run a task or an actor, and those that they have started."""

@@ -40,6 +40,7 @@ class Services:
     stager: Stager
     gateways: Gateways | None = None
     fence: Fence = field(default_factory=Fence)
+    simulated: bool = False
 
     def status(self) -> HostStatus:
         hardware = self.agent.hardware
@@ -54,7 +55,8 @@ class Services:
         lease = self.agent.lease(name)
         own = lease.status().gpus
         # A job is diagnosed, sized and found stalled by these, so a model's figures will not do.
-        gpus = [r for r in self.agent.hardware.readings() if r.uuid in own and not r.simulated]
+        readings = [] if self.simulated else self.agent.hardware.readings()
+        gpus = [reading for reading in readings if reading.uuid in own]
         return LeaseUsage(gpus=gpus, host=self.read_host(), job=lease.usage(), time=time.time())
 
     def leave_ray(self) -> None:

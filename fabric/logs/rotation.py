@@ -19,30 +19,34 @@ _APPENDING = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOC
 
 
 def prepare(path: Path, limits: Limits) -> None:
-    """Raises OSError if the file cannot be written, unless for want of room, which may pass."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with _opened(path) as file:
-            if os.pread(file, 1, 0) not in (b"", b"{"):  # Plain text, from gputide 0.2 or before.
-                _rotate(path, file, limits)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
+    """Raises OSError if the file cannot be written."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _opened(path) as file:
+        if os.pread(file, 1, 0) not in (b"", b"{"):  # Plain text, from gputide 0.2 or before.
+            _rotate(path, file, limits)
 
 
 def append(path: Path, limits: Limits, line: bytes) -> None:
     """The whole line, or OSError and none of it."""
     with _opened(path) as file:
-        if os.fstat(file).st_size + len(line) <= limits.max_bytes:
+        found = os.fstat(file)
+        if found.st_size + len(line) <= limits.max_bytes and found.st_nlink <= 1:
             return _write(file, line)
         _rotate(path, file, limits)
     with _opened(path) as file:
+        if os.fstat(file).st_nlink > 1:  # A backup's, or a job's way to a file of its choice.
+            raise OSError(errno.EMLINK, "it is a hard link")
         return _write(file, line)
 
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[int]:
-    file = os.open(path, _APPENDING, 0o666)
+    try:
+        file = os.open(path, _APPENDING, 0o666)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise OSError(error.errno, "it is a symbolic link; link its folder instead") from None
+        raise
     try:
         yield file
     finally:

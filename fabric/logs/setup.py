@@ -1,13 +1,14 @@
 """The one place where a site's process sets up Python's logging."""
 
+import contextlib
 import logging
+import os
 import sys
 import threading
 import traceback
 from types import TracebackType
 
 from gputide.fabric.logs.log import Log
-from gputide.fabric.logs.rotation import prepare
 from gputide.fabric.logs.writer import LogWriter
 
 # All that is taken from a call's `extra`.
@@ -18,9 +19,13 @@ class LogHandler(logging.Handler):
     def __init__(self, log: Log) -> None:
         super().__init__()
         self._writer = LogWriter(log)
+        # Each line opens the file, and a process that has run out of descriptors must say so.
+        self._spare = [os.open(os.devnull, os.O_RDONLY)]
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
+            if self._spare:
+                os.close(self._spare.pop())
             given = {name: getattr(record, name, None) for name in _FIELDS}
             fields = {name: str(value) for name, value in given.items() if value is not None}
             if record.exc_info and (error := record.exc_info[1]):
@@ -28,13 +33,13 @@ class LogHandler(logging.Handler):
             self._writer.write(record.levelname.lower(), record.name, record.getMessage(), **fields)
         except Exception:
             self.handleError(record)
+        with contextlib.suppress(OSError):
+            self._spare = self._spare or [os.open(os.devnull, os.O_RDONLY)]
 
 
 def log_to(packed: str) -> None:
     """Takes `Log.packed()`, so that code which may not import this can be handed both names."""
-    log = Log.unpacked(packed)
-    prepare(log.path, log.limits)
-    logging.basicConfig(level=logging.INFO, handlers=[LogHandler(log)], force=True)
+    logging.basicConfig(level=logging.INFO, handlers=[LogHandler(Log.unpacked(packed))], force=True)
     logging.getLogger("httpx").setLevel(logging.WARNING)  # It would list every request's URL.
     logging.captureWarnings(True)
     sys.excepthook = _log_crash

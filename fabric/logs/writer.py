@@ -1,11 +1,13 @@
-"""Writes to a log, and never fails: no process should die of a full disk's lost lines."""
+"""Writes to a log, and never fails: no process should die, or fail to start, for its log."""
 
+import contextlib
 import re
+import sys
 from typing import BinaryIO
 
-from gputide.fabric.logs.lines import LONGEST_TEXT, line
+from gputide.fabric.logs.lines import LONGEST_TEXT, PRINTED, line
 from gputide.fabric.logs.log import Log
-from gputide.fabric.logs.rotation import append
+from gputide.fabric.logs.rotation import append, prepare
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -17,6 +19,12 @@ class LogWriter:
         self._log = log
         self._lost = 0
         self._why_lost: str | None = None
+        try:
+            prepare(log.path, log.limits)
+        except OSError as error:
+            warning = f"Cannot write {log.path} ({error.strerror}); its lines are lost meanwhile."
+            with contextlib.suppress(OSError):
+                print(warning, file=sys.stderr)
 
     def write(self, level: str, logger: str, message: str, **fields: str | None) -> None:
         log = self._log
@@ -34,4 +42,4 @@ class LogWriter:
         """What a process prints, to its end. Even a line of JSON is only a message."""
         while printed := output.readline(LONGEST_TEXT):
             if text := _COLOUR.sub("", printed.decode(errors="replace")).rstrip():
-                self.write("info", "output", text)
+                self.write("info", PRINTED, text)

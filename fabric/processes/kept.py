@@ -46,6 +46,7 @@ class KeptProcess:
     ) -> None:
         """Its output becomes a `Log`'s lines, or goes to a plain file as it is."""
         self.log = log.path if isinstance(log, Log) else log
+        self.started_s = time.time()
         self._grace_s = grace_s
         user = account.name if account else ""
         log_to = log.packed() if isinstance(log, Log) else str(log.absolute())

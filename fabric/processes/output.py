@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gputide.fabric.logs.log import Log
-from gputide.fabric.logs.rotation import prepare
 from gputide.fabric.logs.writer import LogWriter
 from gputide.fabric.processes.account import Account
 
@@ -21,10 +20,10 @@ class Output:
         self._account = account
         self._copier = None
         if isinstance(log, Log):
-            prepare(log.path, log.limits)
+            writer = LogWriter(log)
             pipe, self.descriptor = os.pipe()
             # On a thread, so that a disk that hangs cannot keep the keeper from its work.
-            self._copier = threading.Thread(target=self._copy, args=(pipe, log), daemon=True)
+            self._copier = threading.Thread(target=self._copy, args=(pipe, writer), daemon=True)
         else:
             log.parent.mkdir(parents=True, exist_ok=True)
             self.descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
@@ -41,8 +40,8 @@ class Output:
             if self._copier:
                 self._copier.join(_LAST_LINES_S)
 
-    def _copy(self, pipe: int, log: Log) -> None:
+    def _copy(self, pipe: int, writer: LogWriter) -> None:
         if self._account:
             self._account.use_files_in_this_thread()
         with os.fdopen(pipe, "rb") as output:
-            LogWriter(log).copy(output)
+            writer.copy(output)

@@ -52,6 +52,7 @@ def run_agent(
     hardware = _hardware(plan, name, lambda: services.agent.workloads())
     services: Services = Services(
         agent=Agent(hardware, functools.partial(RayLease, host), no_ray_starts),
+        simulated=plan.simulated,
         read_host=HostMeter().read,
         preflight=functools.partial(preflight, config, name),
         stager=Stager(state.jobs, config.agent.data_dirs, copier, host.account),

@@ -57,4 +57,5 @@ class Part:
 
 
 def failure(what: str, process: KeptProcess) -> GputideError:
-    return GputideError(f"{what}: {last_words(process.log) or 'no output'} (see {process.log})")
+    words = last_words(process.log, process.started_s) or "no output"
+    return GputideError(f"{what}: {words} (see {process.log})")

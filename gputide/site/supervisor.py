@@ -12,7 +12,6 @@ import httpx
 from gputide.config.schema import Config
 from gputide.controller.status import Process
 from gputide.errors import GputideError
-from gputide.fabric.logs.rotation import prepare
 from gputide.fabric.logs.writer import LogWriter
 from gputide.fabric.processes.kept import KeptProcess, python_module
 from gputide.serving.api.access import Keys
@@ -35,10 +34,7 @@ class Site:
         self.plan = layout.plan
         self._layout = layout
         self._tell = say
-        log = part_log(self.plan, "supervisor")
-        with contextlib.suppress(OSError):  # The first part to start says what is wrong.
-            prepare(log.path, log.limits)
-        self.log = LogWriter(log)
+        self.log = LogWriter(part_log(self.plan, "supervisor"))
         self._parts: list[Part] = []
         self._first_model: KeptProcess | None = None
         self._started = False
@@ -188,8 +184,9 @@ def _supervised(
         site = Site(layout, say)
         try:
             yield site
-        except GputideError as error:
-            site.log.write("error", __name__, str(error))
+        except Exception as error:
+            said = str(error) if isinstance(error, GputideError) else repr(error)
+            site.log.write("error", __name__, said)
             raise
         finally:
             site.log.write("info", __name__, "Stopping")

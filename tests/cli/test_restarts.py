@@ -8,11 +8,11 @@ from gputide.site.restarts import FENCED_EXIT, Part
 
 def test_a_part_that_keeps_dying_is_restarted_ever_later_and_only_a_fenced_one_is_not(tmp_path):
     now_s, starts, log = 0, [], tmp_path / "log"
-    log.write_text("another controller runs this site\n")
+    log.write_text('{"time": "2026-01-01", "message": "another controller runs this site"}\n')
 
     def start():
         starts.append(now_s)
-        return SimpleNamespace(exit_code=1, log=log, stop=lambda: None)
+        return SimpleNamespace(exit_code=1, log=log, started_s=0, stop=lambda: None)
 
     part = Part("controller", None, start, lambda: now_s)
     while now_s < 100:

@@ -48,12 +48,15 @@ def client(app):
     return AgentClient(client_of(app), "host-1", "", TOKEN, "control:/state")
 
 
-def test_simulated_readings_are_shown_but_never_passed_off_as_a_jobs(run, client, agent):
+def test_simulated_readings_are_shown_but_not_even_taken_for_a_job(run, client, agent):
     run(client.start_lease("train", TRAINING))
-    for simulated in (False, True):
-        readings = agent.hardware.telemetry = [GpuReading(GPU, utilization=0, simulated=simulated)]
-        assert run(client.status()).readings == readings
-        assert run(client.usage("train")).gpus == ([] if simulated else readings)
+    readings = agent.hardware.telemetry = [GpuReading(GPU, utilization=0)]
+    assert run(client.usage("train")).gpus == readings
+
+    simulated = Services(agent, HostReading, None, None, simulated=True)
+    assert simulated.status().readings == readings
+    agent.hardware.readings = lambda: pytest.fail("a frozen simulator would hold this up")
+    assert simulated.usage("train").gpus == []
 
 
 def test_a_lease_runs_a_job_and_then_lets_its_gpu_go(run, client, agent, chassis):

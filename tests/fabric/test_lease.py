@@ -56,7 +56,7 @@ def test_a_serving_lease_offers_only_its_own_resource_and_is_dead_with_its_node(
     (left := folder / "session_2026" / "logs").mkdir(parents=True)
     (left / "raylet.out").write_bytes(bytes(5001))
     lease.end()
-    assert not any(left.iterdir())
+    wait_for(lambda: not any(left.iterdir()))
 
 
 def test_a_job_gets_its_gpus_and_its_real_home_and_is_told_to_stop(host, start, tmp_path):

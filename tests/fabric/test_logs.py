@@ -8,6 +8,7 @@ import resource
 import sys
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,7 +18,6 @@ import pytest
 from gputide.fabric.logs.lines import last_words
 from gputide.fabric.logs.log import Limits, Log
 from gputide.fabric.logs.ray_folder import trim
-from gputide.fabric.logs.rotation import prepare
 from gputide.fabric.logs.writer import LogWriter
 from gputide.fabric.processes.account import Account
 from gputide.fabric.processes.kept import KeptProcess
@@ -79,6 +79,51 @@ def test_a_crash_is_one_record_whose_end_a_person_can_read(log):
     [record] = records(log)
     assert record["exception"].startswith("Traceback")
     assert last_words(log.path) == "thread loop crashed: ZeroDivisionError: division by zero"
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (ValueError("2 faults\nitem_id\n  is missing"), "ValueError: 2 faults item_id is missing"),
+        (ExceptionGroup("tasks", [KeyError("gpu")]), "KeyError: 'gpu'"),
+        (StopIteration("done"), "StopIteration: done"),
+    ],
+)
+def test_the_last_words_are_this_runs_error_even_if_printed_lines_follow(log, error, words):
+    logging.error("it failed", exc_info=error)
+    LogWriter(log).write("info", "output", "flushed at exit")
+    assert last_words(log.path) == f"it failed: {words}"
+    assert last_words(log.path, since_s=time.time() + 1) == ""
+
+    logging.info("it went on")
+    LogWriter(log).write("info", "output", "Segmentation fault")
+    assert last_words(log.path) == "Segmentation fault"
+
+
+def test_a_process_that_has_run_out_of_descriptors_can_still_say_so(log):
+    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+    os.close(lowest_free := os.open(os.devnull, os.O_RDONLY))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free, usual[1]))
+    try:
+        for _ in range(2):
+            logging.error("too many open files")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+    assert messages(log) == ["too many open files"] * 2
+
+
+def test_no_link_is_written_through_and_none_stops_a_process(tmp_path, capsys):
+    (other := tmp_path / "other").write_text("{}")
+    (log := log_in(tmp_path)).path.symlink_to(other)
+    (writer := LogWriter(log)).write("info", "test", "lost")
+    assert f"Cannot write {log.path} (it is a symbolic link" in capsys.readouterr().err
+
+    log.path.unlink()
+    log.path.hardlink_to(other)
+    writer.write("info", "test", "kept")
+    assert other.read_text() == "{}"
+    lost, kept = (json.loads(line)["message"] for line in log.path.read_text().splitlines())
+    assert (lost[:13], kept) == ("lines lost: 1", "kept")
 
 
 @pytest.mark.parametrize(
@@ -154,9 +199,7 @@ def test_a_full_disk_costs_whole_lines_which_are_counted(tmp_path):
 def test_the_plain_log_of_an_earlier_release_is_set_aside_whole(tmp_path):
     log = log_in(tmp_path)
     log.path.write_text(plain := "2026-01-01 12:00:00,000 INFO now serving model v1\n")
-    assert last_words(log.path) == plain.strip()
     for _ in range(2):
-        prepare(log.path, log.limits)
         LogWriter(log).write("info", "test", "new")
     assert (tmp_path / "part.log.1").read_text() == plain
     assert [json.loads(line)["message"] for line in log.path.read_text().splitlines()] == [
