@@ -100,7 +100,7 @@ def test_workers_their_children_and_the_job_work_but_rays_own_processes_do_not(
     lease.start_job(job(tmp_path, "echo $$; exec sleep 120"))
     said = [wait_for((tmp_path / name).read_text) for name in ("workers", "output.log")]
     assert set(lease.working_pids()) == set(map(int, "".join(said).split()))
-    assert len(lease.pids()) == 6
+    wait_for(lambda: len(lease.pids()) == 6)  # The shell may not have reaped `touch` yet.
 
 
 def test_a_lease_ends_with_its_job_and_the_next_is_not_told_to_stop(host, start, tmp_path):
