@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from gputide.controller.sampler import LOOK_S, Sampler
+from gputide.controller.side_thread import SideThread
 from gputide.monitoring.batch import Batch
 from gputide.monitoring.database import FINEST_S, DamagedTelemetryError
 from gputide.monitoring.reader import TelemetryReader
@@ -33,7 +34,7 @@ class Recorder:
         self._writer = writer
         self._now = now
         self._writing = ThreadPoolExecutor(1, "telemetry-write")
-        self._reading = ThreadPoolExecutor(1, "telemetry-read")
+        self._reading = SideThread("readings of telemetry", most_waiting=64)
         self._waiting: asyncio.Queue[Batch] = asyncio.Queue(_MOST_WAITING)
 
     @property
@@ -56,7 +57,7 @@ class Recorder:
     async def read(self, question: Callable[[TelemetryReader], T]) -> T:
         reader = TelemetryReader(self._writer.path)
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._reading, question, reader)
+            return await self._reading.run(lambda: question(reader))
         except DamagedTelemetryError:
             self._writer.damaged = True
             raise

@@ -1,6 +1,5 @@
 """The admin API's routes for the report."""
 
-import asyncio
 from collections.abc import Callable
 from datetime import datetime
 
@@ -8,6 +7,7 @@ from fastapi import APIRouter
 from fastapi.responses import HTMLResponse, Response
 
 from gputide.config.schema import Config
+from gputide.controller.side_thread import SideThread
 from gputide.loadtest.page import POLICY
 from gputide.report.figures import Report
 from gputide.report.profile import stored_profile
@@ -17,16 +17,15 @@ from gputide.state import StateFolder
 
 def report_routes(state: StateFolder, now: Callable[[], datetime]) -> APIRouter:
     routes = APIRouter()
-    # matplotlib is not thread-safe, and a hung shared folder must not take every thread.
-    turn = asyncio.Lock()
+    # Only one, also because matplotlib is not thread-safe.
+    thread = SideThread("reports", most_waiting=4)
 
     async def write(form: Callable[[Report], str], since: str | None, until: str | None) -> str:
         def work() -> str:
             profile = stored_profile(state, Config(), ())
             return form(read_report(state, profile, now(), running=True, since=since, until=until))
 
-        async with turn:
-            return await asyncio.to_thread(work)
+        return await thread.run(work)
 
     @routes.get("/report", response_model=Report)
     async def report(since: str | None = None, until: str | None = None) -> Response:
