@@ -20,15 +20,15 @@ class Forecast(NamedTuple):
 class Forecasts:
     def __init__(self) -> None:
         self._waiting: list[Forecast] = []
+        self._due: Forecast | None = None
 
     def keep(self, forecast: Forecast) -> None:
         heapq.heappush(self._waiting, forecast)
 
     def settle(self, now_s: float, load: Window | None, batch: Batch) -> None:
-        due = None
         while self._waiting and self._waiting[0].due_s <= now_s:
-            due = heapq.heappop(self._waiting)
-        if not due or now_s - due.due_s > _LATE_S:
+            self._due = heapq.heappop(self._waiting)
+        if not (due := self._due) or now_s - due.due_s > _LATE_S:
             return
         values = {"forecast_rps": due.rps, "forecast_peak_rps": due.peak_rps}
         if load and load.natural and due.natural:

@@ -30,6 +30,11 @@ INSERT INTO points VALUES (?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (step_s, scope, start_s, series) DO UPDATE SET
 total = total + excluded.total, weight = weight + excluded.weight, peak = max(peak, excluded.peak)
 """
+# Every batch of a controller's has points of the site.
+_NTH_NEWEST = """
+SELECT DISTINCT start_s FROM points WHERE step_s = ? AND scope = 'site'
+ORDER BY start_s DESC LIMIT 1 OFFSET ?
+"""
 _SET_FACT = "INSERT OR REPLACE INTO facts VALUES (?, ?)"
 
 
@@ -127,16 +132,26 @@ class TelemetryWriter:
         database.executemany(_ADD, rows)
 
     def _prune(self, database: sqlite3.Connection, now_s: float) -> None:
-        budget_s = max(self._keep_s, BUDGET_WINDOW_S)
-        for step_s, kept_s in STEPS_KEPT_S.items():
-            from_s = now_s - min(kept_s, self._keep_s)
-            database.execute(_SET_FACT, (f"step {step_s} kept from", from_s))
+        budget_from_s = _kept_from(database, COARSEST_S, max(self._keep_s, BUDGET_WINDOW_S), now_s)
+        kept_from_s = {
+            step_s: _kept_from(database, step_s, min(kept_s, self._keep_s), now_s)
+            for step_s, kept_s in STEPS_KEPT_S.items()
+        }
+        for step_s, from_s in kept_from_s.items():
+            if from_s:  # Or else what was pruned under a shorter retention would count as kept.
+                database.execute(_SET_FACT, (f"step {step_s} kept from", from_s))
             for scope in {key.scope for key in self._ids}:
                 for_budget = (scope, step_s) == ("slo", COARSEST_S)
                 database.execute(
                     "DELETE FROM points WHERE step_s = ? AND scope = ? AND start_s < ?",
-                    (step_s, scope, (now_s - budget_s if for_budget else from_s) - step_s),
+                    (step_s, scope, (budget_from_s if for_budget else from_s) - step_s),
                 )
-        database.execute("DELETE FROM stints WHERE end_s < ?", [now_s - self._keep_s])
-        database.execute("DELETE FROM gateway_runs WHERE seen_s < ?", [now_s - BUDGET_WINDOW_S])
+        database.execute("DELETE FROM stints WHERE end_s < ?", [kept_from_s[COARSEST_S]])
+        database.execute("DELETE FROM gateway_runs WHERE seen_s < ?", [budget_from_s])
         self._pruned_s = now_s
+
+
+def _kept_from(database: sqlite3.Connection, step_s: int, kept_s: float, now_s: float) -> float:
+    """Only steps that were stored make others old, so a clock that leaps ahead erases nothing."""
+    oldest = database.execute(_NTH_NEWEST, (step_s, int(kept_s // step_s))).fetchone()
+    return min(now_s - kept_s, float(oldest[0])) if oldest else 0

@@ -4,8 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gputide.monitoring.batch import Batch, GatewayRun, Key
-from gputide.monitoring.database import DAY_S, DamagedTelemetryError, TelemetryError
+from gputide.monitoring.batch import Batch, GatewayRun, Key, Point, Stint
+from gputide.monitoring.database import DAY_S, STEPS_KEPT_S, DamagedTelemetryError, TelemetryError
+from gputide.monitoring.forecasts import Forecast, Forecasts
 from gputide.monitoring.latency import named_buckets, percentile_ms
 from gputide.monitoring.reader import TelemetryReader
 from gputide.monitoring.stints import Stints
@@ -34,6 +35,18 @@ class Store:
         batch.add("gpu", "gpu-1", "power_w", watts)
         return self.writer.write(batch)
 
+    def run_until(self, seconds):
+        """The site's own points of all steps that are kept, as a controller would have left."""
+        self.writer.write(Batch(MIDNIGHT_S, {Key("site", "site", "serving_gpus"): Point(1, 1, 1)}))
+        end_s = MIDNIGHT_S + seconds
+        rows = [
+            (step_s, start_s)
+            for step_s, kept_s in STEPS_KEPT_S.items()
+            for start_s in range(end_s, end_s - min(kept_s, seconds) - 1, -step_s)
+        ]
+        with closing(sqlite3.connect(self.path)) as database, database:
+            database.executemany("REPLACE INTO points VALUES (?, 'site', ?, 0, 1, 1, 1)", rows)
+
     def hear(self, seconds, run, good, missed=0):
         heard = GatewayRun("gateway", MIDNIGHT_S + seconds, {"good": good, "missed": missed})
         return self.writer.write(Batch(heard.seen_s, runs={run: heard}))
@@ -55,6 +68,7 @@ def test_a_peak_outlives_the_fine_steps_and_a_gap_stays_a_gap(store):
     assert store.series("gpu", "power_w", 0, 20, 4).values == [100, 400, None, 100]
     assert store.series("gpu", "utilization", 0, 20, 4).values == [None] * 4
 
+    store.run_until(20 * DAY_S)
     store.power(20 * DAY_S, 50)
     old = store.series("gpu", "power_w", 0, 7200, 300)
     assert (old.values, old.peaks) == ([200, None], [400, None])
@@ -65,12 +79,34 @@ def test_retention_drops_readings_but_leaves_the_budget_its_thirty_days(store):
     store.hear(0, "a", 0)
     store.hear(5, "a", 995, 5)
     store.power(5, 100)
+    store.run_until(29 * DAY_S)
     store.power(29 * DAY_S, 50)
     assert store.reader.totals("gpu", at(0), at(DAY_S)) == {}
     assert store.reader.budget(0.99, at(29 * DAY_S)).spent == pytest.approx(0.5)
 
+    store.writer.close()
+    store.start(keep_days=35)
+    store.power(29 * DAY_S, 50)
+    assert store.reader.budget(0.99, at(29 * DAY_S)).spent == pytest.approx(0.5)
+
+    store.writer.close()
+    store.start(keep_days=1)
+    store.run_until(31 * DAY_S)
     store.power(31 * DAY_S, 50)
     assert store.reader.totals("slo", at(0), at(DAY_S)) == {}
+
+
+def test_a_clock_that_leaps_years_ahead_and_back_erases_nothing(store):
+    stint = Stint("gpu-1", "serving", None, None, MIDNIGHT_S, MIDNIGHT_S + DAY_S)
+    store.writer.write(Batch(MIDNIGHT_S, stints=[stint]))
+    store.run_until(DAY_S)
+    store.hear(DAY_S - 10, "a", 0)
+    store.hear(DAY_S - 5, "a", 100)
+    store.power(3000 * DAY_S, 50)
+    store.hear(DAY_S, "a", 130)
+
+    assert store.series("site", "good", DAY_S - 5, DAY_S + 5, 2).values == [100, 30]
+    assert len(store.reader.timeline(at(0), at(DAY_S)).stints) == 1
 
 
 def test_no_restart_or_reset_counts_a_request_twice(store):
@@ -165,3 +201,12 @@ def test_stints_meet_at_a_change_and_leave_out_a_pause(store):
         ("serving", at(1), at(4)),
         ("moving", at(4), at(6)),
     ]
+
+
+def test_each_look_has_a_forecast_though_looks_are_not_quite_a_second_apart():
+    forecasts, batch = Forecasts(), Batch(0)
+    for due_s in (10, 11.01, 12):
+        forecasts.keep(Forecast(due_s, 5, 6, natural=True))
+    for now_s in (9, 10, 11, 12, 60):
+        forecasts.settle(now_s, None, batch)
+    assert batch.points[Key("site", "site", "forecast_rps")].weight == 3
