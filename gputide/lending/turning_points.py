@@ -67,10 +67,11 @@ class TurningPoints:
         trial = self.snapshot.evidence.trial
         seconds = max(0.0, self.policy.trial_s - trial.seconds)
         answers = max(0, gate.MIN_TRIAL_ANSWERS - trial.answered)
-        more = f" and {count(answers, 'more answer')}" if answers else ""
+        left = [f"{_spell(seconds)} more"] if seconds or not answers else []
+        left += [count(answers, "more answer")] if answers else []
         misses = math.floor(gate.trial_misses_allowed(trial, self.slo)) + 1 - trial.missed
         return (
-            f"The trial passes after {_spell(seconds)} more{more}; it ends if the next "
+            f"The trial passes after {' and '.join(left)}; it ends if the next "
             f"{count(max(1, misses), 'request')} should miss, or {self._overload(decision)}."
         )
 

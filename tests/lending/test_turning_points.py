@@ -87,6 +87,12 @@ def test_a_trial_passes_and_fails_where_it_says():
     assert on_trial().traffic(1, 5, missed=misses).decide(view).code == "trial_failed"
 
 
+def test_a_quiet_trial_waits_only_for_answers():
+    story = Story().traffic(60, 5)
+    story.decide(pool("SSSS"))
+    assert "after 10 more answers;" in sentence(story.traffic(10, 1), pool("TTTT"), "on_trial")
+
+
 def test_misses_are_outweighed_by_the_stated_number_of_good_answers():
     view = pool("SSSS")
     for short_by, code in [(1, "slo"), (0, "trial")]:
