@@ -1,20 +1,14 @@
 """Each run of a job, read back from the history, and how much of its work was kept."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gputide.controller.job_records import Job
 from gputide.controller.journal import Entry
+from gputide.report import phrases
 from gputide.report.figures import GpuHours, JobFigures, LostWork
 from gputide.report.spans import HOUR_S, Span
-
-# Stored histories have these figures only in words.
-_STARTED = re.compile(r"started on (\d+) GPU")
-_LOST = re.compile(r"it lost (?:about ([\d,]+) steps? and )?(\d+) s of work")
-_SAVED = "queued again: it stopped for"
-RESTARTED = "queued again: the controller was restarted"
 
 
 @dataclass
@@ -60,17 +54,16 @@ def _attempts_of(job: Job, entries: Sequence[Entry], now: float | None) -> list[
     running = None
     for entry in entries:
         time = entry.time.timestamp()
-        if entry.code == "running" and (started := _STARTED.search(entry.reason)):
-            running = Attempt(job, int(started[1]), Span(time, now or float("inf")))
+        if gpus := phrases.gpus_started_on(entry):
+            running = Attempt(job, gpus, Span(time, now or float("inf")))
         elif running and entry.code in ("queued", "succeeded", "failed", "cancelled"):
             running.span = Span(running.span.start, time)
-            running.killed = entry.code == "queued" and _SAVED not in entry.reason
-            running.unseen = RESTARTED in entry.reason
+            how = phrases.how_it_stopped(entry)
+            running.killed, running.unseen = how in ("killed", "unseen"), how == "unseen"
             ended.append(running)
             running = None
-        elif ended and entry.code == "lost" and (lost := _LOST.search(entry.reason)):
-            ended[-1].lost_s = float(lost[2])
-            ended[-1].lost_steps = int(lost[1].replace(",", "")) if lost[1] else None
+        elif ended and (loss := phrases.loss(entry)):
+            ended[-1].lost_s, ended[-1].lost_steps = loss
     if running:
         running.killed = running.unseen = now is None
         ended.append(running)

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gputide.controller.mover import WAITING
 from gputide.loadtest.chart import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, svg_of
 from gputide.report.figures import Load, Recall, Report, Stint
 from gputide.report.spans import DAY_S, HOUR_S
@@ -17,7 +18,7 @@ _USES = {"serving": SKY, "moving": ORANGE, "training": GREEN, "quarantined": RED
 _PHASES = {
     "stop job": (PINK, ("stop job",)),
     "leave host": (BLUE, ("stop routing", "end lease", "release")),
-    "wait for a turn": ("#BBB", ("wait for a turn",)),
+    WAITING: ("#BBB", (WAITING,)),
     "detach, attach": (ORANGE, ("detach", "attach")),
     "start serving": (SKY, ("see GPU", "start ranker")),
 }
@@ -45,8 +46,9 @@ def recall_phases(report: Report, *, phone: bool) -> str:
     recalls = timed_recalls(report)
     figure = _figure((1.7 if phone else 1.2) + 0.3 * len(recalls), phone=phone)
     panel, rows, left = figure.subplots(), range(len(recalls)), [0.0] * len(recalls)
+    drawn = [end_to_end(recall) for recall in recalls]
     for name, (colour, phases) in _PHASES.items():
-        widths = [sum(recall.phases_s.get(phase, 0) for phase in phases) for recall in recalls]
+        widths = [sum(times.get(phase, 0) for phase in phases) for times in drawn]
         panel.barh(rows, widths, 0.6, left=left, color=colour, label=name)
         left = [a + b for a, b in zip(left, widths, strict=True)]
     took, deadlines = [r.took_s or 0 for r in recalls], [r.deadline_s or 0 for r in recalls]
@@ -56,6 +58,12 @@ def recall_phases(report: Report, *, phone: bool) -> str:
     panel.set(xlabel="Seconds after the recall", ylim=(len(recalls) - 0.5, -0.5))
     panel.set_xlim(0, 1.04 * max(*left, *took, *deadlines))
     return _finish(figure, phone=phone)
+
+
+def end_to_end(recall: Recall) -> dict[str, float]:
+    """One GPU waits during another's phase. Drawn twice, that would make a timely recall late."""
+    twice_s = max(0, sum(recall.phases_s.values()) - (recall.took_s or 0))
+    return recall.phases_s | {WAITING: max(0, recall.phases_s.get(WAITING, 0) - twice_s)}
 
 
 def timed_recalls(report: Report) -> list[Recall]:

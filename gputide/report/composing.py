@@ -40,7 +40,7 @@ def compose(records: Records, period: Span, basis: Basis) -> Report:
     load = watched.load or _load_in_slots(history.load_slots, period)
     pools = _pools(records, load, period, loans)
     budget = traffic.budget(watched.answers, watched.answers_while_lent, profile.slo.target)
-    forecast = traffic.forecast_error(watched.means)
+    forecast = traffic.forecast_error(watched.totals)
     simulated = [
         profile.simulated,
         watched.simulated,
@@ -129,7 +129,7 @@ def _load_in_slots(slots: Mapping[int, float], period: Span) -> Load | None:
 
 def _pools(records: Records, load: Load | None, period: Span, loans: Sequence[Span]) -> Pools | str:
     history = records.history
-    if not load or all(rps is None for rps in load.requests_per_s):
+    if not load:
         return "no load is on record for this period"
     if "gpu_rps" not in history.facts:
         return "no GPU's capacity has been measured"

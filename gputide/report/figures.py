@@ -25,12 +25,12 @@ class GpuHours(BaseModel):
     failed: float
     # Of retrainings whose model was not promoted.
     rejected: float
-    # Of attempts that ended with the site, so that nobody saw what they had saved.
+    # Of attempts that were cut off with no measure of what they had saved.
     unknown: float
 
 
 class LostWork(BaseModel):
-    # Attempts that ended without saving.
+    # Attempts that were cut off, and not seen to save.
     attempts: int
     seconds: float | None
     steps: int | None
@@ -86,6 +86,8 @@ class Budget(BaseModel):
 
 
 class ForecastError(BaseModel):
+    # The time of which the other figures tell.
+    judged_s: float
     mean_error_rps: float
     # The errors' sum as a share of the load's (WAPE).
     relative_error: float | None

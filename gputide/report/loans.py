@@ -1,7 +1,6 @@
 """When each GPU was away from serving, read back from the history."""
 
 import math
-import re
 from bisect import bisect
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,11 +8,11 @@ from typing import NamedTuple
 from gputide.controller.journal import Entry
 from gputide.report.attempts import Attempt
 from gputide.report.figures import Recall, Stint
+from gputide.report.phrases import settled_gpu
 from gputide.report.spans import Span, moment
 
 # A recall's time is rounded, and ends with its last GPU's arrival.
 _ROUNDING_S = 0.01
-_NAMED = re.compile(r"(.+?) (?:serves on|is ready to train on|is not lent|is left alone)")
 
 
 class Loan(NamedTuple):
@@ -46,7 +45,7 @@ def read_loans(
         return Loan(gpu, Span(left, time), Span(arrived, max(arrived, recalled or time)))
 
     for entry in entries:
-        time, gpu = entry.time.timestamp(), _gpu_of(entry)
+        time, gpu = entry.time.timestamp(), settled_gpu(entry)
         if entry.action == "lend" and entry.code in ("calm", "ungated"):
             lent_at = time
         elif gpu and entry.code == "training":
@@ -60,7 +59,7 @@ def stints_of(entries: Iterable[Entry], loans: Sequence[Loan], period: Span) -> 
     """For a time of which only the history tells. It cannot show that the controller was down."""
     changes: dict[str, list[tuple[float, str | None]]] = {}
     for entry in entries:
-        if (gpu := _gpu_of(entry)) and entry.code != "training":
+        if (gpu := settled_gpu(entry)) and entry.code != "training":
             use = "serving" if entry.code == "serving" else "quarantined"
             changes.setdefault(gpu, []).append((entry.time.timestamp(), use))
     stints = []
@@ -76,12 +75,6 @@ def stints_of(entries: Iterable[Entry], loans: Sequence[Loan], period: Span) -> 
                     Stint(gpu=gpu, use=what, start=moment(span.start), end=moment(span.end))
                 )
     return stints
-
-
-def _gpu_of(entry: Entry) -> str | None:
-    """The GPU that has arrived somewhere, or gone into quarantine."""
-    named = _NAMED.match(entry.reason) if entry.action in ("move", "quarantine") else None
-    return named[1] if named else None
 
 
 def _way_home(recall: Recall) -> Span:

@@ -33,11 +33,11 @@ def compare_pools(
     ran = [(each.gpus, each.span.shared_s(step for step, _ in known)) for each in attempts]
     training = max((size for size, ran_s in ran if ran_s), default=0)
     trained_s = sum(size * ran_s for size, ran_s in ran)
-    # What the GPUs at hand cannot take is scored on the gateways' CPUs, and is no GPU's work.
-    served_s = sum(step.seconds * min(rps / gpu_rps, serving) for step, rps in known)
+    # What the serving pool would leave to the gateways' CPUs is no GPU's work, on either side.
+    served = [(step, step.seconds * min(rps / gpu_rps, serving)) for step, rps in known]
+    served_s = sum(busy_s for _, busy_s in served)
     shared_served_s = sum(
-        min(step.seconds * rps / gpu_rps, max(0, step.seconds * gpus - step.shared_s(loans)))
-        for step, rps in known
+        min(busy_s, max(0, step.seconds * gpus - step.shared_s(loans))) for step, busy_s in served
     )
 
     def use(size: int, busy_s: float) -> PoolUse:

@@ -23,13 +23,14 @@ def gpu_hours(hours: GpuHours, why_no_loan: str | None) -> str:
     if why_no_loan:
         return f"none lent: {why_no_loan}"
     share = percent(hours.useful / hours.lent)
-    return f"{amount(hours.lent)} lent, {amount(hours.useful)} useful ({share})"
+    unknown = f", {amount(hours.unknown)} unknown" if hours.unknown else ""
+    return f"{amount(hours.lent)} lent, {amount(hours.useful)} useful ({share}){unknown}"
 
 
 def lost(work: LostWork) -> str:
     if not work.attempts:
         return "none"
-    ended = f"{count(work.attempts, 'attempt')} ended without saving"
+    ended = f"{count(work.attempts, 'attempt')} cut off"
     if work.seconds is None:
         return f"unknown: {ended}, and the loss was not measured"
     if work.steps is None:
@@ -57,7 +58,8 @@ def forecast(error: ForecastError) -> str:
         if error.above_margin
         else "load never exceeded it and its margin"
     )
-    return f"off by {amount(error.mean_error_rps)} req/s on average{share}; {above}"
+    off = f"off by {amount(error.mean_error_rps)} req/s on average{share}"
+    return f"in the {duration(error.judged_s)} that could be judged, {off}; {above}"
 
 
 def recalls(found: Sequence[Recall]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from gputide.monitoring.batch import Point
 from gputide.report.figures import Budget, ForecastError
 
 
@@ -25,14 +26,15 @@ def budget(whole: Answers, while_lent: Sequence[Answers], target: float) -> Budg
     )
 
 
-def forecast_error(means: Mapping[str, float]) -> ForecastError | None:
-    """From the period's means of the stored series. The controller judged each forecast."""
-    if (load_rps := means.get("forecast_judged_rps")) is None:
+def forecast_error(totals: Mapping[str, Point]) -> ForecastError | None:
+    """From the period's stored series. The controller judged one forecast a second."""
+    if not (judged := totals.get("forecast_judged_rps")):
         return None
-    error_rps = means["forecast_error_rps"]
+    load_rps, error_rps = judged.mean, totals["forecast_error_rps"].mean
     return ForecastError(
+        judged_s=judged.weight,
         mean_error_rps=round(error_rps, 3),
         relative_error=round(error_rps / load_rps, 4) if load_rps else None,
-        bias_rps=round(means["forecast_bias_rps"], 3),
-        above_margin=round(1 - means["forecast_covered"], 6),
+        bias_rps=round(totals["forecast_bias_rps"].mean, 3),
+        above_margin=round(1 - totals["forecast_covered"].mean, 6),
     )

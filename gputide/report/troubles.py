@@ -1,9 +1,10 @@
 """What went wrong, and what kept GPUs from jobs."""
 
 from collections.abc import Iterable, Sequence
+from itertools import dropwhile
 
 from gputide.controller.journal import Entry
-from gputide.report.attempts import RESTARTED
+from gputide.report import phrases
 from gputide.report.figures import Incident, Wait
 from gputide.report.spans import Span, moment
 from gputide.report.units import duration
@@ -15,6 +16,7 @@ _TROUBLES = {
     "recall": ("loan_failed", "surge", "queue", "slo", "stale", "frozen", "outage"),
     "hold": ("outage",),
     "job": ("failed", "lost", "refused", "adopted"),
+    "model": ("withdrawn",),
 }
 
 
@@ -22,14 +24,23 @@ def incidents(entries: Iterable[Entry], down: Iterable[Span]) -> list[Incident]:
     found = [
         Incident(time=entry.time, code=entry.code, reason=entry.reason)
         for entry in entries
-        if entry.action == "quarantine"
-        or entry.code in _TROUBLES.get(entry.action, ())
-        or (entry.action == "job" and entry.reason.endswith(RESTARTED))
+        if _is_trouble(entry)
     ]
     for span in down:
         reason = f"the controller was down for {duration(span.seconds)}"
         found.append(Incident(time=moment(span.start), code="controller_down", reason=reason))
     return sorted(found, key=lambda incident: incident.time)
+
+
+def _is_trouble(entry: Entry) -> bool:
+    if done := phrases.recall_end(entry):
+        # A quarantine ends a recall at once, and it is then never journalled as overdue.
+        return done.serving < done.gpus
+    return (
+        entry.action == "quarantine"
+        or entry.code in _TROUBLES.get(entry.action, ())
+        or phrases.how_it_stopped(entry) == "unseen"
+    )
 
 
 def waits(entries: Iterable[Entry], period: Span, down: Sequence[Span]) -> list[Wait]:
@@ -52,7 +63,8 @@ def why_no_loan(
     """`entries` are those of the period."""
     if all_down:
         return "the controller was down"
-    undone = [entry for entry in entries if entry.action in ("recall", "quarantine")]
+    since_a_lend = list(dropwhile(lambda entry: entry.action != "lend", entries))
+    undone = [entry for entry in since_a_lend if entry.action in ("recall", "quarantine")]
     refused = [entry for entry in entries if (entry.action, entry.code) == ("job", "refused")]
     if undone:
         return f"a lend was begun and undone: {undone[-1].reason}"
@@ -60,6 +72,6 @@ def why_no_loan(
         return f"for {duration(waited[0].seconds)}, {waited[0].reason}"
     if refused:
         return refused[-1].reason
-    if any(entry.action == "lend" for entry in entries):
+    if since_a_lend:
         return "a lend had begun, but no GPU had arrived"
     return "no job wanted GPUs" + (", and schedule.nightly is not set" if unscheduled else "")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gputide.monitoring.batch import Point
 from gputide.monitoring.counting import OUTCOMES, UNWATCHED
 from gputide.monitoring.reader import TelemetryReader
 from gputide.report.figures import Load, Stint
@@ -21,7 +22,7 @@ class Watched:
     # Of all time that is kept.
     stints: Sequence[Stint] = ()
     load: Load | None = None
-    means: Mapping[str, float] = field(default_factory=dict)
+    totals: Mapping[str, Point] = field(default_factory=dict)
     answers: Answers = field(default=Answers(0, 0))
     answers_while_lent: Sequence[Answers] = ()
 
@@ -50,11 +51,12 @@ def read_period(
     since, until = map(moment, period)
     found = reader.series("site", since, until, _POINTS)
     curves = {each.name: each.values for each in found.series if each.name in _CURVES}
+    load = Load(step_s=found.step_s, times=[*found.times], **curves)
     return Watched(
         simulated=known.simulated,
         stints=known.stints,
-        load=Load(step_s=found.step_s, times=[*found.times], **curves),
-        means={key.name: point.mean for key, point in reader.totals("site", since, until).items()},
+        load=load if any(rps is not None for rps in load.requests_per_s) else None,
+        totals={key.name: point for key, point in reader.totals("site", since, until).items()},
         answers=answers(period),
         answers_while_lent=[answers(span) for span in period.without(period.without(loans))],
     )

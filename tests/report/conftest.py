@@ -1,6 +1,20 @@
 import pytest
 
+from gputide.controller.database import open_database
+from gputide.report.profile import Profile
+from tests.controller.world import World
 from tests.report.nights import Night
+
+
+@pytest.fixture
+def world(tmp_path):
+    world = World(tmp_path)
+    world.database.close()
+    world.database = open_database(world.state.journal)
+    world.database.execute("PRAGMA synchronous = OFF")
+    Profile.of(world.config, simulated=True).write(world.state)
+    yield world
+    world.close()
 
 
 @pytest.fixture

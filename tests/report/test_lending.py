@@ -2,7 +2,8 @@
 
 import pytest
 
-from gputide.report.figures import GpuHours, LostWork
+from gputide.report.charts import end_to_end
+from gputide.report.figures import GpuHours, LostWork, Recall
 from gputide.report.words import summary
 from tests.report.nights import at
 
@@ -93,6 +94,26 @@ def test_recalls_are_judged_by_the_deadline_that_they_had(rough_night):
         (None, None, None),
     ]
     assert recalls[0].phases_s == {"stop job": 30, "start ranker": 150}
+
+
+def test_the_chart_does_not_draw_a_recall_longer_than_it_took():
+    phases_s = {"wait for a turn": 68, "start ranker": 69}
+    recall = Recall(time=at("05:00"), reason="", took_s=110, phases_s=phases_s)
+
+    assert end_to_end(recall) == {"wait for a turn": 41, "start ranker": 69}
+
+
+def test_a_withdrawn_model_is_an_incident_and_a_quarantine_alone_is_no_lend(night):
+    night.record("21:00", "model", "withdrawn", "v1 is live again, in place of v2")
+    night.record("22:00", "quarantine", "moved_by_hand", "gpu-1 is left alone")
+
+    report = night.report()
+    assert [incident.code for incident in report.incidents] == ["withdrawn", "moved_by_hand"]
+    assert report.why_no_loan.startswith("no job wanted GPUs")
+
+    night.record("23:00", "lend", "trial", "try job-1 with 1 GPU")
+    night.record("23:01", "recall", "trial_failed", "recall 1 GPU: misses")
+    assert night.report().why_no_loan == "a lend was begun and undone: recall 1 GPU: misses"
 
 
 def test_without_telemetry_the_history_gives_each_gpus_timeline(night):

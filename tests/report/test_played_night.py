@@ -1,28 +1,17 @@
 """The real controller plays a night, and its report must agree with what was seen from outside."""
 
+import asyncio
+
 import httpx
 import pytest
 from fastapi import FastAPI
 
-from gputide.controller.database import open_database
 from gputide.controller.report_routes import report_routes
 from gputide.controller.site_facts import site_facts
 from gputide.errors import GputideError
-from gputide.report.profile import Profile
 from gputide.site.client import AdminClient
-from tests.controller.world import POLICY, QUIET_RPS, RUSH_RPS, World
+from tests.controller.world import POLICY, QUIET_RPS, RUSH_RPS
 from tests.fabric.route_walk import client_of
-
-
-@pytest.fixture
-def world(tmp_path):
-    world = World(tmp_path)
-    world.database.close()
-    world.database = open_database(world.state.journal)
-    world.database.execute("PRAGMA synchronous = OFF")
-    Profile.of(world.config, simulated=True).write(world.state)
-    yield world
-    world.close()
 
 
 def start(world):
@@ -86,6 +75,20 @@ def test_a_night_with_a_killed_job_and_a_dead_controller(world):
     page = get(world, "/api/v1/report.html")
     assert page.headers["content-security-policy"].startswith("default-src 'none'")
     assert all(words in page.text for words in ("(simulated GPUs)", "capacity", "with its margin"))
+
+
+def test_reports_do_not_pile_up(world):
+    start(world)
+    (app := FastAPI()).include_router(report_routes(world.state, world.now))
+    world.loop.thread_s = 1
+
+    async def ask(times):
+        asked = (client_of(app).get("/report") for _ in range(times))
+        return await asyncio.gather(*asked, return_exceptions=True)
+
+    replies = world.loop.run_until_complete(ask(5)) + world.loop.run_until_complete(ask(1))
+    assert "busy with 4 reports; try again" in str(replies.pop(4))
+    assert [reply.status_code for reply in replies] == [200] * 5
 
 
 def test_a_controller_that_is_too_old_for_a_report_is_named():

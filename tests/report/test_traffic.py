@@ -37,7 +37,7 @@ def test_budget_forecast_and_time_down_come_from_the_telemetry(rough_night):
         missed_while_lent=30,
     )
     assert report.forecast == ForecastError(
-        mean_error_rps=20, relative_error=0.2, bias_rps=-10, above_margin=0.5
+        judged_s=2, mean_error_rps=20, relative_error=0.2, bias_rps=-10, above_margin=0.5
     )
     assert report.controller_down_s == 600
     assert (report.incidents[-1].code, report.incidents[-1].time) == (
@@ -46,6 +46,7 @@ def test_budget_forecast_and_time_down_come_from_the_telemetry(rough_night):
     )
     assert not FROM_TELEMETRY & report.unknown.keys()
     assert report.notes == []
+    assert report.load is None  # None was stored, and a chart of it would be empty.
     assert "telemetry ends before" in rough_night.report("10:00").notes[0]
 
 
@@ -91,3 +92,13 @@ def test_separate_pools_are_sized_for_the_peak_and_for_the_largest_job(rough_nig
     # In the 3 hours of whole steps for which both GPUs were away, CPUs served.
     assert (pools.shared.gpus, pools.shared.busy) == (2, pytest.approx(9.5 / 20, abs=0.001))
     assert rough_night.report(since="00:00").pools.serving.gpus == 2
+
+
+def test_load_that_needs_no_gpu_does_not_make_the_shared_pool_look_busier(rough_night):
+    first = int(at("20:00").timestamp() // SLOT_S)
+    slots = [(first + index, 10) for index in range(120)]
+    rough_night.database.executemany("INSERT INTO load VALUES (?, ?)", slots)
+    rough_night.measurements.record_facts(FACTS | {"cpu_rps": 100})
+
+    pools = rough_night.report().pools
+    assert pools.shared == pools.separate == PoolUse(gpus=2, busy=6 / 20)
