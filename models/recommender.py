@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from gputide.models.custom.code import CODE_FILE
 from gputide.models.custom.model import CustomModel
 from gputide.models.encoder import Encoder
-from gputide.models.errors import BadDataError, ModelsError
+from gputide.models.errors import BadDataError, BadModelError
 from gputide.models.events.event import Seen
 from gputide.models.history import MAX_EVENTS, History
 from gputide.models.inference.cpu.built_in import BuiltIn
@@ -39,14 +39,15 @@ def model_from_files(files: Mapping[str, bytes], version: str) -> TrainedModel |
     try:
         model = (CustomModel if CODE_FILE in files else TrainedModel).from_files(files)
     except BadDataError as error:
-        raise ModelsError(f"Model {version} cannot run here. {error}") from error
+        raise BadModelError(f"Model {version} cannot run here. {error}") from error
     except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
-        raise ModelsError(
-            f"Model {version} is damaged: its files do not describe a network ({error}). "
+        cause = str(error).partition("\n")[0]
+        raise BadModelError(
+            f"Model {version} is damaged: its files do not describe a network ({cause}). "
             "Restore it, or train again."
         ) from error
     if not model.is_finite():
-        raise ModelsError(f"Model {version} has weights that are not finite; train again.")
+        raise BadModelError(f"Model {version} has weights that are not finite; train again.")
     return model
 
 

@@ -43,7 +43,7 @@ class Refusal(msgspec.Struct, frozen=True):
 
     version: str
     error: str
-    # In a row, not counting those in which its files were out of reach.
+    # That failed by the model's own fault, and not by an outage or a lagging shared folder.
     tries: int
 
 

@@ -6,8 +6,8 @@ import logging
 import time
 from collections.abc import Callable
 
+from gputide.models.errors import BadModelError
 from gputide.models.registry import Registry
-from gputide.models.storage.base import StorageUnavailableError
 from gputide.serving.control import Refusal
 from gputide.serving.engine import Engine
 
@@ -55,8 +55,4 @@ async def follow_live_model(
 
 def _refusal(version: str, error: Exception, before: Refusal | None) -> Refusal:
     tries = before.tries if before and before.version == version else 0
-    out_of_reach = any(
-        isinstance(cause, StorageUnavailableError | OSError | MemoryError)
-        for cause in (error, error.__cause__, error.__context__)
-    )
-    return Refusal(version, str(error), tries + (not out_of_reach))
+    return Refusal(version, str(error), tries + isinstance(error, BadModelError))

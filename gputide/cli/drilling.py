@@ -1,5 +1,6 @@
 """`drill`: rehearse failures."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -39,6 +40,8 @@ def drill(
 
     scenarios, setup = choose(only or []), Setup.of(gpus, context.own_settings, without or ())
     interrupt_on_signals()
+    # On a site's own host, training the first model would open a GPU that may have to leave.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     try:
         result = run_drill(setup, scenarios, context.say)
     except KeyboardInterrupt:

@@ -16,8 +16,8 @@ _TRIES = 3
 
 
 def refused_by_all(states: Iterable[GatewayState | None]) -> Refusal | None:
-    """If one gateway can load it, the fault lies with the others' hosts."""
-    refusals = [state.refusal for state in states if state]
+    """If one gateway can load it, the fault lies with the others' hosts. A silent one might."""
+    refusals = [state.refusal if state else None for state in states]
     firm = [refusal for refusal in refusals if refusal and refusal.tries >= _TRIES]
     agreed = len(firm) == len(refusals) and len({refusal.version for refusal in firm}) == 1
     return firm[0] if agreed else None

@@ -63,8 +63,8 @@ class Record:
     # From each fault, or from its end if it lasts, until the site was whole again.
     recoveries_s: list[float] = field(default_factory=list)
 
-    # Read when the scenario is over.
+    # Read when the scenario is over. None if they could not be.
     entries: list[Entry] = field(default_factory=list)
     violations: list[str] = field(default_factory=list)
-    stored_events: Counter[str] = field(default_factory=Counter)
-    kept: set[str] = field(default_factory=set)
+    stored_events: Counter[str] | None = None
+    kept: set[str] | None = None

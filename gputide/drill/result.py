@@ -15,14 +15,18 @@ class Outcome(BaseModel):
     # The longest way from a fault, or from its end if it lasts, to a whole site. None if it failed.
     recovered_s: float | None
     problems: list[str]
-    requests: int
-    degraded: int
-    retried: int
-    slowest_ms: float
-    acknowledged_events: int
-    duration_s: float
+    requests: int = 0
+    degraded: int = 0
+    retried: int = 0
+    slowest_ms: float = 0
+    acknowledged_events: int = 0
+    duration_s: float = 0
     # Of a scenario that failed: its site's state folder, with the logs and the journal.
     kept_in: Path | None = None
+
+    @classmethod
+    def unplayed(cls, name: str, why: str) -> "Outcome":
+        return cls(name=name, passed=False, failed_requests=0, recovered_s=None, problems=[why])
 
 
 class DrillResult(BaseModel):
@@ -49,10 +53,7 @@ def summary(drill: DrillResult) -> str:
         for each in drill.scenarios
     ]
     lines = [table([heads, *rows])]
-    for each in drill.scenarios:
-        lines += [f"{each.name}: {printable(problem)}" for problem in each.problems]
-        if each.kept_in:
-            lines.append(f"{each.name}: its logs and journal are in {each.kept_in}")
+    lines += [f"{each.name}: {printable(why)}" for each in drill.scenarios for why in each.problems]
     passed = sum(each.passed for each in drill.scenarios)
     lacking = f", without {', '.join(drill.without)}" if drill.without else ""
     lines.append(

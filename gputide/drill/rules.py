@@ -71,6 +71,10 @@ def _a_gpu_has_one_owner(record: Record) -> Iterator[str]:
 
 
 def _nothing_acknowledged_is_lost(record: Record) -> Iterator[str]:
+    if record.kept is not None:
+        yield from (f"{thing} is lost" for thing in sorted(record.acknowledged - record.kept))
+    if record.stored_events is None:
+        return
     stored = [record.stored_events[event] for event in record.answers.acknowledged_events]
     if not stored:
         yield "no event was acknowledged, so nothing is shown"
@@ -78,4 +82,3 @@ def _nothing_acknowledged_is_lost(record: Record) -> Iterator[str]:
         yield f"the store lacks {count(lost, 'acknowledged event')}"
     if twice := sum(times > 1 for times in stored):
         yield f"the store has {count(twice, 'event')} more than once"
-    yield from (f"{thing} is lost" for thing in sorted(record.acknowledged - record.kept))

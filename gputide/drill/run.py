@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import shutil
+import sqlite3
 import tempfile
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 import psutil
@@ -22,7 +24,10 @@ from gputide.drill.shop import Shop
 from gputide.drill.stage import Stage
 from gputide.drill.witness import Witness
 from gputide.errors import GputideError
+from gputide.fabric.errors import FabricError
+from gputide.loadtest.errors import LoadTestError
 from gputide.loadtest.shoppers import discover_items
+from gputide.models.errors import ModelsError
 from gputide.site.layout import SiteOptions
 from gputide.site.supervisor import Site, laid_out_site
 from gputide.state import StateFolder
@@ -33,24 +38,20 @@ _SUPERVISE_S = 0.2
 # So that every scenario has requests and events from before its fault.
 _LEAD_IN_S = 3
 _ALL_ENTRIES = 1_000_000
+_MISHAPS = (GputideError, ModelsError, FabricError, LoadTestError, sqlite3.Error, psutil.Error)
 
 
 def run_drill(setup: Setup, scenarios: Mapping[str, Scenario], say: Say) -> DrillResult:
     began_s, waiting = time.monotonic(), deque(scenarios.items())
     outcomes: list[Outcome] = []
     while waiting:
-        state = StateFolder(Path(tempfile.mkdtemp(prefix="gputide-drill-")).resolve())
         try:
-            with laid_out_site(SiteOptions(state, setup.config, setup.gpus, 0, 0), say) as site:
-                site.start()
-                outcomes += asyncio.run(_play_until_one_fails(setup, site, waiting, say))
-        except KeyboardInterrupt:
-            shutil.rmtree(state.root)
-            raise
-        if outcomes[-1].passed:
-            shutil.rmtree(state.root)
-        else:
-            outcomes[-1].kept_in = state.root
+            outcomes += _on_a_new_site(setup, waiting, say)
+        except _MISHAPS as error:
+            if not outcomes:
+                raise
+            outcomes += [Outcome.unplayed(name, f"no site: {error}") for name, _ in waiting]
+            break
     return DrillResult(
         passed=all(outcome.passed for outcome in outcomes),
         gpus=setup.gpus,
@@ -60,9 +61,28 @@ def run_drill(setup: Setup, scenarios: Mapping[str, Scenario], say: Say) -> Dril
     )
 
 
+def _on_a_new_site(setup: Setup, waiting: deque[tuple[str, Scenario]], say: Say) -> list[Outcome]:
+    """Its folder stays if there is something to look into."""
+    state = StateFolder(Path(tempfile.mkdtemp(prefix="gputide-drill-")).resolve())
+    try:
+        with laid_out_site(SiteOptions(state, setup.config, setup.gpus, 0, 0), say) as site:
+            site.start()
+            outcomes = asyncio.run(_play_until_one_fails(setup, site, waiting, say))
+    except KeyboardInterrupt:
+        shutil.rmtree(state.root)
+        raise
+    if outcomes[-1].passed:
+        shutil.rmtree(state.root)
+    else:
+        outcomes[-1].kept_in = state.root
+        say(f"  its logs and journal are in {state.root}")
+    return outcomes
+
+
 async def _play_until_one_fails(
     setup: Setup, site: Site, waiting: deque[tuple[str, Scenario]], say: Say
 ) -> list[Outcome]:
+    asyncio.get_running_loop().set_exception_handler(_unless_interrupted)
     outcomes: list[Outcome] = []
     async with _open_shop(setup, site, lambda line: say(f"  {line}")) as stage:
         while waiting and all(outcome.passed for outcome in outcomes):
@@ -73,6 +93,11 @@ async def _play_until_one_fails(
     return outcomes
 
 
+def _unless_interrupted(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    if not isinstance(context.get("exception"), KeyboardInterrupt):
+        loop.default_exception_handler(context)
+
+
 @contextlib.asynccontextmanager
 async def _open_shop(setup: Setup, site: Site, say: Say) -> AsyncIterator[Stage]:
     plan = site.plan
@@ -80,7 +105,11 @@ async def _open_shop(setup: Setup, site: Site, say: Say) -> AsyncIterator[Stage]
 
     async def supervise() -> None:
         while "restarts" not in setup.without:
-            site.check()
+            try:
+                site.check()
+            except _MISHAPS as error:  # The scenario then waits in vain, and fails.
+                say(str(error))
+                return
             await asyncio.sleep(_SUPERVISE_S)
 
     # With a limit, requests would wait for one another, and the load would no longer be open.
@@ -98,7 +127,7 @@ async def _open_shop(setup: Setup, site: Site, say: Say) -> AsyncIterator[Stage]
 
 async def _play(name: str, scenario: Scenario, stage: Stage) -> Outcome:
     record = stage.record = Record()
-    stage.balancer.doomed, stage.balancer.retries = set(), 0
+    stage.balancer.retries = 0
     await stage.shop.count_anew(record.answers)
     began_s, let_downs = time.time(), []
     try:
@@ -106,14 +135,13 @@ async def _play(name: str, scenario: Scenario, stage: Stage) -> Outcome:
         await stage.until_home()
         await asyncio.sleep(_LEAD_IN_S)
         await scenario(stage)
-    except (GputideError, psutil.Error) as error:
+    except _MISHAPS as error:
         let_downs.append(str(error))
     await stage.shop.count_anew(Answers())
     try:
         await _take_stock(stage, began_s)
-    except GputideError as error:
-        record.kept = record.acknowledged
-        let_downs.append(f"its jobs, overrides and models cannot be checked: {error}")
+    except _MISHAPS as error:
+        let_downs.append(f"what it had acknowledged cannot be read: {error}")
 
     problems, answers = [*broken_rules(record, stage.setup.promised), *let_downs], record.answers
     return Outcome(

@@ -47,7 +47,9 @@ async def head(stage: Stage) -> None:
     struck_s = await stage.strike("killing Ray's head")
     stage.kill("ray_head")
     stage.expect_home()
-    await stage.until_home()
+    # The job still waits, so they may be lent again before all else is well.
+    await stage.until("every GPU to serve", lambda: stage.all_are("serving"))
+    await stage.until_whole()
     stage.recovered(struck_s)
     await stage.see_through(job)
 
@@ -109,9 +111,12 @@ async def holder(stage: Stage) -> None:
 async def deaf_job(stage: Stage) -> None:
     """A job ignores the recall, and SIGTERM too."""
     job = await stage.lend_all(obeys=False)
+    pid = int((await asyncio.to_thread(stage.admin.log, job, 0)).split()[-1])
     await stage.strike("recalling")
     await stage.recall()
     await _see_home(stage, job)
+    if not faults.has_ended(pid):
+        raise LetDownError(f"{job} still runs as process {pid}, though its GPUs serve")
 
 
 async def corrupt_model(stage: Stage) -> None:
@@ -138,7 +143,7 @@ async def store(stage: Stage) -> None:
     await stage.strike("taking the event store down")
     with faults.store_down(stage.plan.state.events):
         await stage.until("an event to be refused", lambda: answers.refused_events)
-        await stage.until("the status to tell of it", lambda: stage.status.problems)
+        await stage.until("the status to tell", lambda: "event store" in str(stage.status.problems))
         await asyncio.sleep(_LINGER_S)
     back_s, before = time.time(), len(answers.acknowledged_events)
     stage.say("the store is back")

@@ -9,6 +9,7 @@ from gputide.config.schema import Config
 from gputide.errors import UsageError
 
 _DAY_S = 86_400
+_LEAST_PATIENCE_S = 60
 # A drill is about faults, so waits are short, and a busy machine should change no decision.
 _DEFAULTS = {
     "sim.gateways": 2,
@@ -59,7 +60,8 @@ class Setup:
     @property
     def patience_s(self) -> float:
         """Past the deadline, so that a late recall is seen to be late."""
-        return max(self.promised.policy.recall_deadline_s, 60) + 2 * self.promised.policy.calm_s + 5
+        policy = self.promised.policy
+        return max(policy.recall_deadline_s, _LEAST_PATIENCE_S) + 2 * policy.calm_s + policy.trial_s
 
     @property
     def quiet_rps(self) -> float:

@@ -33,9 +33,9 @@ while not (gputide.job.should_stop() or os.path.exists(finish)):
     time.sleep(0.2)
 """
 _DEAF_JOB = f"""
-import signal
+import os, signal
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-print({_AT_WORK!r}, flush=True)
+print({_AT_WORK!r}, os.getpid(), flush=True)
 signal.pause()
 """
 
@@ -81,16 +81,22 @@ class Stage:
 
     async def look_forever(self) -> None:
         while True:
-            status, owners = await self.witness.status(), await self.witness.owners()
-            uses = {gpu.id: gpu.use for gpu in status.gpus} if status else None
-            sight = Sight(time.time(), uses, owners, self.shop.rps, self.balancer.silent_s)
-            self.record.sights.append(sight)
-            self._status = status or self._status
-            self._ailments = [*ailments(status, owners, self.plan.pool)]
-            self._ailments += [] if self.balancer.all_ready else ["a gateway is not ready"]
+            try:
+                await self._look()
+            except GputideError as error:
+                self._ailments = [str(error)]
             self._looked.set()
             self._looked.clear()
             await asyncio.sleep(_LOOK_S)
+
+    async def _look(self) -> None:
+        status, owners = await self.witness.status(), await self.witness.owners()
+        uses = {gpu.id: gpu.use for gpu in status.gpus} if status else None
+        sight = Sight(time.time(), uses, owners, self.shop.rps, self.balancer.silent_s)
+        self.record.sights.append(sight)
+        self._status = status or self._status
+        self._ailments = [*ailments(status, owners, self.plan.pool)]
+        self._ailments += [] if self.balancer.all_ready else ["a gateway is not ready"]
 
     async def until(self, what: str, condition: Condition) -> None:
         give_up_at_s = time.monotonic() + self.setup.patience_s
@@ -131,6 +137,7 @@ class Stage:
         return pid
 
     def recovered(self, since_s: float) -> None:
+        self.balancer.doomed = set()
         self.record.recoveries_s.append(time.time() - since_s)
         self.say(f"whole again after {self.record.recoveries_s[-1]:.0f} s")
 

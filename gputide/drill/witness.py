@@ -3,10 +3,12 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 import aiohttp
 
 from gputide.controller.status import Status
+from gputide.drill.balancer import TIMEOUT_S
 from gputide.errors import GputideError
 from gputide.models.events.store import open_store
 from gputide.site.client import AdminClient
@@ -29,17 +31,15 @@ class Witness:
         names = {gpu.uuid: gpu.id for gpu in self._plan.pool.gpus}
         owners: dict[str, str] = {}
         for host in self._plan.hosts:
-            async with self._http.get(self._sim(f"hosts/{host.name}/gpus")) as reply:
-                owners |= {names[uuid]: host.name for uuid in await reply.json()}
+            on_its_bus = await self._sim("GET", f"hosts/{host.name}/gpus")
+            owners |= {names[uuid]: host.name for uuid in on_its_bus}
         return owners
 
     async def violations(self) -> list[str]:
-        async with self._http.get(self._sim("violations")) as reply:
-            return [", ".join(map(str, each.values())) for each in await reply.json()]
+        return [f"{each['gpu']}: {each['reason']}" for each in await self._sim("GET", "violations")]
 
     async def set_chassis_faults(self, faults: Mapping[str, object]) -> None:
-        async with self._http.patch(self._sim("faults"), json=faults) as reply:
-            reply.raise_for_status()
+        await self._sim("PATCH", "faults", faults)
 
     def stored_events(self) -> Counter[str]:
         with open_store(self._plan.state.events) as store:
@@ -54,5 +54,11 @@ class Witness:
             *(f"model {model.version}" for model in admin.models().models),
         }
 
-    def _sim(self, path: str) -> str:
-        return f"{self._plan.chassis_url}/sim/{path}"
+    async def _sim(self, method: str, path: str, body: object = None) -> Any:
+        url = f"{self._plan.chassis_url}/sim/{path}"
+        try:
+            async with asyncio.timeout(TIMEOUT_S), self._http.request(method, url, json=body) as r:
+                r.raise_for_status()
+                return await r.json()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise GputideError(f"the simulator does not answer ({error!r})") from None

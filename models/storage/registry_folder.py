@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gputide.models.custom.code import CODE, CODE_FILE
-from gputide.models.errors import ModelsError
+from gputide.models.errors import BadModelError, ModelsError
 from gputide.models.events.locks import file_lock
 from gputide.models.model_info import ModelFacts, ModelInfo
 from gputide.models.promotions import Succession
@@ -134,7 +134,7 @@ def checked_files(folder: Path, info: ModelInfo) -> dict[str, bytes]:
         except OSError as error:
             raise _damaged(info.version, f"{path} cannot be read ({error.strerror})") from error
         if sha256(files[name]) != checksum:
-            raise _damaged(info.version, f"{path} does not match its checksum")
+            raise _damaged(info.version, f"{path} does not match its checksum", BadModelError)
     return files
 
 
@@ -151,5 +151,5 @@ def _number(version: str) -> int:
     return int(version.removeprefix("v"))
 
 
-def _damaged(version: str, cause: str) -> ModelsError:
-    return ModelsError(f"Model {version} is damaged: {cause}. Restore it, or train again.")
+def _damaged(version: str, cause: str, kind: type[ModelsError] = ModelsError) -> ModelsError:
+    return kind(f"Model {version} is damaged: {cause}. Restore it, or train again.")

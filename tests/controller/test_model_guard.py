@@ -33,7 +33,7 @@ def live_after(tmp_path):
 
 def test_a_model_that_no_gateway_can_load_is_withdrawn_once(live_after):
     told = ["v2 is live again, in place of v3: no gateway can load it (its weights end early)"]
-    assert live_after(gateway("v3"), None, gateway("v3", 4)) == ("v2", told)
+    assert live_after(gateway("v3"), gateway("v3", 4)) == ("v2", told)
     assert live_after(gateway("v3", 5)) == ("v2", told)
 
 
@@ -43,9 +43,9 @@ def test_a_model_that_no_gateway_can_load_is_withdrawn_once(live_after):
         [gateway("v3"), gateway()],
         [gateway("v3"), gateway("v3", tries=2)],
         [gateway("v2")],
-        [None],
+        [gateway("v3"), None],
     ],
-    ids=["one can load it", "it may yet load", "another is live by now", "none answers"],
+    ids=["one can load it", "it may yet load", "another is live by now", "one is silent"],
 )
 def test_any_other_model_stays_live(live_after, gateways):
     assert live_after(*gateways) == ("v3", [])
