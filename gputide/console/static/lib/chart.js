@@ -142,7 +142,7 @@ export class Chart {
 
   #shadeTheFuture({ ctx, bbox, valToPos }) {
     if (this.#nowIndex === null) return;
-    const left = valToPos(this.#x[this.#nowIndex], "x", true);
+    const left = valToPos(this.#x[this.#nowIndex + 1], "x", true);
     ctx.save();
     ctx.fillStyle = colour("sunken");
     ctx.fillRect(left, bbox.top, bbox.left + bbox.width - left, bbox.height);

@@ -3,16 +3,24 @@
 import { get } from "./api.js";
 
 const POINTS = 240;
+const FINE_ENOUGH_S = 10;
 
-/** Without the time before the first reading, so that a young site's charts are not mostly blank. */
+/** From the period's first reading on, so that a young site's charts are not mostly blank. */
 export async function getSeries(scope, lastS) {
-  const { times, series } = await get("series", { scope, last_s: lastS, points: POINTS });
-  const first = Math.max(
-    0,
-    times.findIndex((_, i) => series.some(({ values }) => values[i] !== null)),
-  );
-  return {
-    times: times.slice(first),
-    series: series.map((each) => ({ ...each, values: each.values.slice(first) })),
-  };
+  const whole = await read(scope, lastS);
+  const coveredS = whole.times.length * whole.stepS;
+  const isCoarse = whole.series.length > 0 && whole.stepS > FINE_ENOUGH_S;
+  return isCoarse && coveredS < lastS / 2 ? read(scope, coveredS) : whole;
+}
+
+async function read(scope, lastS) {
+  const {
+    times,
+    series,
+    step_s: stepS,
+  } = await get("series", { scope, last_s: lastS, points: POINTS });
+  const hasReading = (_, i) => series.some(({ values }) => values[i] !== null);
+  const first = Math.max(0, times.findIndex(hasReading));
+  const trimmed = series.map((each) => ({ ...each, values: each.values.slice(first) }));
+  return { times: times.slice(first), series: trimmed, stepS };
 }
