@@ -86,9 +86,11 @@ groups:
 
   - name: gputide-serving
     rules:
-      # Dead gateways count no misses, so no burn alert covers this.
+      # Gateways that are dead, or are no targets, count no misses: no burn alert covers this.
       - alert: GputideAllGatewaysDown
-        expr: max by (site) (up{job="gputide-gateway"}) == 0
+        expr: |
+          group by (site) (up{job=~"gputide-controller|gputide-gateway"})
+          unless on (site) up{job="gputide-gateway"} == 1
         for: 3m
         labels:
           severity: page
@@ -131,6 +133,34 @@ groups:
           description: >-
             Rankers on {{ $labels.site }} are down to {{ $value }}, below policy.min_serving_gpus.
           runbook_url: docs/runbooks.md#gputidefloorbreached
+
+      # Rankers outlive the head by an hour, so there is time to act.
+      - alert: GputideRayDown
+        expr: max by (site) (gputide_ray_up) == 0
+        for: 10m
+        labels:
+          severity: page
+        annotations:
+          summary: Ray's head is down
+          description: >-
+            The rankers of {{ $labels.site }} stop an hour after the head did, and none can start.
+          runbook_url: docs/runbooks.md#gputideraydown
+
+      # A rollback ends the refusals within a minute, so it is kept in view until the morning.
+      - alert: GputideModelRefused
+        expr: |
+          max by (site) (
+            gputide_model_refusing_gateways > 0
+            or increase(gputide_incidents_total{code="withdrawn"}[12h]) > 0
+          )
+        for: 5m
+        labels:
+          severity: ticket
+        annotations:
+          summary: A new model does not load
+          description: >-
+            Gateways of {{ $labels.site }} could not load a new model, and serve an earlier one.
+          runbook_url: docs/runbooks.md#gputidemodelrefused
 
       # A nightly model may be rejected, so a night or two without a new one is normal.
       - alert: GputideOldModel
@@ -243,7 +273,8 @@ groups:
       - alert: GputideControllerDown
         expr: |
           avg by (site) (avg_over_time(up{job="gputide-controller"}[2m])) < 0.5
-          or absent(up{job="gputide-controller"})
+          or group by (site) (up{job="gputide-gateway"} unless on (site) up{job="gputide-controller"})
+          or absent(up{job=~"gputide-controller|gputide-gateway"})
         for: 3m
         labels:
           severity: page

@@ -3,17 +3,20 @@
 import asyncio
 import subprocess
 
+import msgspec
 import pytest
 from prometheus_client import generate_latest
 
+from gputide.controller.model_guard import ModelGuard
 from gputide.controller.reporter import Reporter
 from gputide.fabric.errors import ChassisError
 from gputide.fabric.telemetry.readings import GpuReading, PortCounters
-from gputide.models.model_info import ModelFacts
 from gputide.models.registry import Registry
+from gputide.serving.control import Refusal
 from tests.alerts.shipped import ALERTS, metrics_in, samples_of
 from tests.controller.fixtures import plan_of
 from tests.controller.world import POLICY
+from tests.models.facts import model_facts
 from tests.programs import require_program
 
 
@@ -157,13 +160,33 @@ def test_silent_gateways_leave_no_capacity_or_forecast(world):
 
 def test_a_loop_that_stands_still_shows_and_so_does_the_served_models_age(world):
     assert Scrape(world)("model_age_seconds") is None
-    facts = ModelFacts("run", synthetic=True, events=1, items=1, finite=True, held_out=None)
-    created = Registry(world.state.models).add(facts, {"weights": b""}).created
+    created = Registry(world.state.models).add(model_facts(), {"weights": b""}).created
     world.kill_controller()
     world.run_for(31)
     read = Scrape(world)
     assert read("reconcile_age_seconds", "ControllerStuck") > 30
     assert read("model_age_seconds", "OldModel") == (world.now() - created).total_seconds()
+
+
+def test_a_model_that_does_not_load_shows_and_so_does_its_rollback(world):
+    registry, heard = Registry(world.state.models), world.routing.heard
+    for _ in range(2):
+        registry.promote(registry.add(model_facts(), {"weights": b""}).version, "a test")
+    world.kill_controller()
+    assert Scrape(world)("model_refusing_gateways") == 0
+    for url, state in heard.items():
+        heard[url] = msgspec.structs.replace(state, refusal=Refusal("v2", "it ends early", 3))
+    world.loop.run_until_complete(ModelGuard(registry, world.routing, world.journal).check())
+    read = Scrape(world)
+    assert read("model_refusing_gateways", "ModelRefused") == 1
+    assert read("incidents_total", "ModelRefused", code="withdrawn") == 1
+
+
+def test_a_silent_head_shows(world):
+    assert Scrape(world)("ray_up") == 1
+    world.scaler.down = True
+    world.run_for(2)
+    assert Scrape(world)("ray_up", "RayDown") == 0
 
 
 def test_a_gateway_counts_from_zero_and_a_degraded_answer_is_a_miss(gateway):

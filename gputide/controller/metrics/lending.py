@@ -15,6 +15,7 @@ from gputide.controller.wiring import Parts
 _DECISIONS = ("lend", "recall", "hold")
 # Entries of the journal, by action and code. Each counter is there before its first incident.
 _INCIDENTS = (
+    ("model", "withdrawn"),
     ("move", "gpu_lost"),
     ("move", "lease_lost"),
     ("move", "owner_mismatch"),

@@ -17,6 +17,7 @@ def site_metrics(parts: Parts, status: Status) -> Iterator[Metric]:
     evidence = parts.controller.observe().evidence
     evidence_age_s = now_s - evidence.observed_at_s
     fresh = evidence.covered_s > 0 and evidence_age_s <= STALE_AFTER_S
+    answering = [state for state in parts.routing.heard.values() if state]
     yield gauge("simulated", "Whether the hardware is simulated.", status.simulated)
     yield gauge("slo_target_ratio", "The share of requests that must be good.", status.slo.target)
     yield gauge(
@@ -35,10 +36,15 @@ def site_metrics(parts: Parts, status: Status) -> Iterator[Metric]:
     yield gauge(
         "serving_rankers",
         "Rankers that every answering gateway routes to.",
-        status.rankers if any(parts.routing.heard.values()) else None,
+        status.rankers if answering else None,
     )
     yield gauge(
         "serving_floor_gpus", "GPUs that must always serve.", parts.lender.policy.min_serving_gpus
+    )
+    yield gauge(
+        "model_refusing_gateways",
+        "Gateways that cannot load the live model.",
+        sum(bool(state.refusal) for state in answering) if answering else None,
     )
     yield gauge(
         "reconcile_age_seconds",
