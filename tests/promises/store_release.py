@@ -26,7 +26,9 @@ def store_release(version: str, commit: str = "HEAD") -> Path:
         made.mkdir()
         own = {name: value for name, value in os.environ.items() if not name.startswith("GPUTIDE_")}
         command = [sys.executable, HERE / "writing.py", version]
-        subprocess.run(command, cwd=made, env=own | {"PYTHONPATH": str(code)}, check=True)
+        # Every temporary path then begins alike, so that `_pack` can look for them.
+        own |= {"PYTHONPATH": str(code), "TMPDIR": str(made.parent)}
+        subprocess.run(command, cwd=made, env=own, check=True)
         packed = _pack(made)
     (path := RELEASES / f"{version}.tar.xz").write_bytes(packed)
     return path

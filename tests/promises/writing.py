@@ -175,6 +175,7 @@ def use_redis(state, scratch):
     parts = [manifest.with_name(line.split()[1]) for line in manifest.read_text().splitlines()]
     (live.root / "commands.aof").write_bytes(b"".join(map(Path.read_bytes, parts)))
     (live.events / "redis.url").unlink()  # The tests write their own server's.
+    (live.events / "snapshots.json").unlink()  # It lists only the reading's temporary file.
     return found
 
 
@@ -210,5 +211,5 @@ def main(scratch):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(dir=Path.cwd().parent) as folder:
+    with tempfile.TemporaryDirectory() as folder:
         main(Path(folder))
