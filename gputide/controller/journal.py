@@ -76,3 +76,6 @@ class Journal:
 
     def set_mark(self, name: str, time: datetime) -> None:
         self._database.execute("REPLACE INTO marks VALUES (?, ?)", (name, time.isoformat()))
+
+    def clear_mark(self, name: str) -> None:
+        self._database.execute("DELETE FROM marks WHERE name = ?", (name,))

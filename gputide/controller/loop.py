@@ -56,7 +56,7 @@ class Controller:
         self.job_start_s: float | None = None
         self._clock = training_host.clock
         self.reconciled_at_s = self._clock()
-        self.recalls = RecallTimer(lender, journal, measurements, self._clock)
+        self.recalls = RecallTimer(lender, journal, measurements, self._clock, overrides.now)
         self._routing = routing
         self._watch = watch
         self._training_host = training_host
@@ -80,6 +80,7 @@ class Controller:
         placed = {override.gpu: override.host for override in self._overrides.in_force("move")}
         for mover in self.movers:
             mover.resume(last.get(mover.gpu.uuid), placed.get(mover.gpu.id))
+        self.recalls.resume(self.movers)
         if recalled := await take_over(self._borrower, self._training_host, self._journal):
             self.recalls.begin(recalled)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from gputide.controller.journal import Journal, utc_now
 from gputide.controller.measurements import STOP_JOB, Measurements, RecallTimes
@@ -26,15 +27,21 @@ class _Recall:
 
 class RecallTimer:
     def __init__(
-        self, lender: Lender, journal: Journal, kept: Measurements, clock: Callable[[], float]
+        self,
+        lender: Lender,
+        journal: Journal,
+        kept: Measurements,
+        clock: Callable[[], float],
+        now: Callable[[], datetime],
     ) -> None:
         self._lender = lender
         self._journal = journal
         self._kept = kept
         self._clock = clock
+        self._now = now
         self._running: list[_Recall] = []
-        # When each was recalled. A recall is over once its GPU is in quarantine, but this is not.
-        self._awaited: dict[Mover, float] = {}
+        # When each was recalled. Quarantine or a restart ends a recall, but not this.
+        self._awaited: dict[Mover, datetime] = {}
         # Of the recalls that this controller has measured.
         self.durations_s: list[float] = []
         self._recent = kept.recalls(RECALLS_REMEMBERED)
@@ -57,17 +64,24 @@ class RecallTimer:
         left_s = policy.recall_deadline_s - _HEADROOM * way_home_s
         return min(policy.job_stop_s, max(left_s, _LEAST_GRACE_S))
 
+    def resume(self, movers: Sequence[Mover]) -> None:
+        """Goes on waiting for those that an earlier controller recalled."""
+        self._awaited = {m: at for m in movers if (at := self._journal.mark(_mark(m)))}
+
     def begin(self, movers: Sequence[Mover]) -> None:
         moves = not all(mover.on_trial for mover in movers)
         self._running.append(_Recall(self._clock(), movers, moves))
-        self._awaited = dict.fromkeys(movers, self._clock()) | self._awaited
+        for mover in movers:
+            self._journal.set_mark(_mark(mover), self._awaited.setdefault(mover, self._now()))
 
     def awaited_s(self, mover: Mover) -> float:
         """How long ago it was recalled, if it has not served since."""
-        return self._clock() - self._awaited[mover] if mover in self._awaited else 0
+        return (self._now() - self._awaited[mover]).total_seconds() if mover in self._awaited else 0
 
     def check(self) -> None:
-        self._awaited = {m: at_s for m, at_s in self._awaited.items() if m.use != "serving"}
+        for mover in [each for each in self._awaited if each.use == "serving"]:
+            self._journal.clear_mark(_mark(mover))
+            del self._awaited[mover]
         self._running = [recall for recall in self._running if not self._is_over(recall)]
 
     def _is_over(self, recall: _Recall) -> bool:
@@ -103,3 +117,7 @@ class RecallTimer:
         self._recent = [*self._recent, times][-RECALLS_REMEMBERED:]
         self._lender.measured_recall(took_s)
         return times
+
+
+def _mark(mover: Mover) -> str:
+    return f"recalled {mover.gpu.uuid}"

@@ -72,10 +72,9 @@ def test_a_normal_night_trips_nothing_and_is_counted(world):
     subprocess.run(["promtool", "check", "metrics"], input=morning.text, text=True, check=True)
 
 
-def test_a_recall_stays_overdue_while_a_silent_chassis_keeps_its_gpu_in_quarantine(world):
+def test_a_recall_stays_overdue_through_quarantine_and_a_restart(world, monkeypatch):
     world.run_until_job_runs(world.submit())
-    chassis = world.parts.around.chassis
-    chassis.inventory = silent
+    monkeypatch.setattr(type(world.parts.around.chassis), "inventory", silent)
     world.order("recall")
     world.run_for(POLICY.recall_deadline_s + 1)
     read = Scrape(world)
@@ -85,12 +84,21 @@ def test_a_recall_stays_overdue_while_a_silent_chassis_keeps_its_gpu_in_quaranti
     assert read("chassis_reading_age_seconds", "ChassisStale") > POLICY.recall_deadline_s
     assert read("gpu_lost", gpu="gpu-1") == 0
 
+    world.kill_controller()
+    world.run_for(10)
+    world.start_controller()
+    world.run_for(1)
+    assert Scrape(world)("gpu_recall_elapsed_seconds", gpu="gpu-1") > elapsed_s + 10
+
     world.order("cordon", gpu="gpu-1")
     assert Scrape(world)("gpu_cordoned", "RecallOverdue", gpu="gpu-1") == 1
-    del chassis.inventory
+    monkeypatch.undo()
     world.order("move", gpu="gpu-1", host="host-1")
     world.run_until(world.all_serve)
     world.run_for(1)
+    assert Scrape(world)("gpu_recall_elapsed_seconds", gpu="gpu-1") == 0
+    world.kill_controller()
+    world.start_controller()
     assert Scrape(world)("gpu_recall_elapsed_seconds", gpu="gpu-1") == 0
 
 
