@@ -107,6 +107,17 @@ def test_a_gpu_is_cordoned_by_keyboard_and_the_focus_outlasts_dialogs_and_refres
     assert overrides(served) == []
 
 
+def test_neither_a_held_key_nor_a_double_click_confirms_what_it_opened(console, served):
+    page = console.page
+    console.button("Recall").focus()
+    for press in (page.keyboard.down, page.keyboard.down, page.keyboard.up):
+        press("Enter")
+    console.dialog.get_by_role("button", name="Recall").dispatch_event("click", {"detail": 2})
+    expect(console.dialog.get_by_role("button", name="Recall")).to_be_enabled()
+    page.keyboard.press("Escape")
+    assert overrides(served) == []
+
+
 def test_a_refused_move_shows_the_servers_message_and_can_be_forced(console, served):
     def run_at(rps):
         served.do(lambda world: (setattr(world.gateway, "rps", rps), world.run_for(6)))
@@ -134,6 +145,19 @@ def test_a_model_is_promoted_and_rolled_back(console, served):
         console.confirm(verb)
         expect(console.page.get_by_role("table")).to_contain_text(f"{live} live")
         assert registry.live_version() == live
+
+    console.button("Roll back").click()
+    registry.promote("v2", "behind the dialog")
+    console.confirm("Roll back")
+    expect(console.dialog.get_by_role("alert")).to_contain_text("v1 is no longer live")
+    console.page.keyboard.press("Escape")
+    assert registry.live_version() == "v2"
+
+
+def test_a_name_cannot_turn_the_words_after_it_backwards(console, served):
+    served.do(lambda world: world.order("cordon", gpu="gpu-2", owner="dana\u202e"))
+    refresh(console.page)
+    expect(console.main).to_contain_text("By dana, from")
 
 
 def test_no_page_is_wider_than_a_phone(console, served):
@@ -175,6 +199,16 @@ def test_stale_data_is_marked_until_it_is_fresh_again(console, served):
     served.do(lambda world: set_down(world, False))
     expect(page.get_by_role("banner")).to_contain_text("Live")
     expect(warnings).to_be_empty()
+
+
+def test_a_proxys_own_page_is_not_taken_for_the_controllers_answer(console):
+    page = console.page
+    page.route("**/pool?", lambda route: route.fulfill(content_type="text/html", body="Sign in"))
+    refresh(page)
+    expect(page.locator("#warnings")).to_contain_text("the controller does not answer")
+    page.unroute("**/pool?")
+    refresh(page)
+    expect(page.get_by_role("banner")).to_contain_text("Live")
 
 
 def test_a_hidden_tab_asks_nothing_until_it_is_shown(console):

@@ -11,7 +11,7 @@ export class SilenceError extends ApiError {}
 
 export const REPORT_URL = "api/v1/report.html";
 
-export const get = async (path, query) => JSON.parse(decode((await getBytes(path, query)).bytes));
+export const get = async (path, query) => parse((await getBytes(path, query)).bytes);
 
 export function getBytes(path, query = {}) {
   const pairs = Object.entries(query).flatMap(([name, value]) =>
@@ -23,7 +23,7 @@ export function getBytes(path, query = {}) {
 export async function post(path, body = {}) {
   const headers = { "content-type": "application/json", "x-gputide-csrf": csrfToken() ?? "" };
   const options = { method: "POST", headers, body: JSON.stringify(body) };
-  return JSON.parse(decode((await request(path, options, CHANGE_LIMIT_MS)).bytes));
+  return parse((await request(path, options, CHANGE_LIMIT_MS)).bytes);
 }
 
 /** A session that has lost its CSRF token logs in again now, rather than fail at its first order. */
@@ -43,7 +43,13 @@ function toLogin() {
   location.replace(`login${location.hash}`);
 }
 
-const decode = (bytes) => new TextDecoder().decode(bytes);
+function parse(bytes) {
+  try {
+    return JSON.parse(new TextDecoder().decode(bytes));
+  } catch {
+    throw new SilenceError("A proxy answered in place of the controller.");
+  }
+}
 
 async function request(path, options, limitMs) {
   let reply, bytes;
@@ -55,8 +61,5 @@ async function request(path, options, limitMs) {
   }
   if (reply.status === 401) toLogin();
   if (reply.ok) return { bytes, headers: reply.headers };
-  if (reply.headers.get("content-type") !== "application/json") {
-    throw new SilenceError(`A proxy answered ${reply.status} in place of the controller.`);
-  }
-  throw new ApiError(JSON.parse(decode(bytes)).error?.message ?? `Error ${reply.status}`);
+  throw new ApiError(parse(bytes).error?.message ?? `Error ${reply.status}`);
 }

@@ -32,6 +32,14 @@ export function operatorButton(words, act, { kind, key = words, name } = {}) {
 
 export const viewersNote = () => !isOperator() && h("p", { class: "muted" }, VIEWERS_LIMIT);
 
+function ignoreRepeat(event) {
+  const isSecondClick = event.detail > 1 && event.target.matches("button");
+  if (isSecondClick || (event.repeat && event.key === "Enter")) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
+}
+
 /** The browser traps focus in it, closes it on Escape, and gives the focus back. */
 export function openDialog(title, content) {
   const opener = document.activeElement;
@@ -40,6 +48,9 @@ export function openDialog(title, content) {
     dialog.remove();
     if (!opener.isConnected) focusNear(document.getElementById("page"));
   });
+  // The double click or the held key that opened it must not answer it too.
+  dialog.addEventListener("click", ignoreRepeat, { capture: true });
+  dialog.addEventListener("keydown", ignoreRepeat, { capture: true });
   document.body.append(dialog);
   dialog.showModal();
   return dialog;

@@ -2,6 +2,8 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const HANDLERS = ["onclick", "onchange", "oninput", "onsubmit"];
+// One of these in a name would turn the rest of its sentence backwards. Hebrew and Arabic need none.
+const DIRECTION_CONTROLS = /[\u202a-\u202e\u2066-\u2069]/g;
 
 /** `h("p", {class: "muted"}, "text", ...)`. Children may nest in arrays; null and false vanish. */
 export const h = (tag, ...rest) => fill(document.createElement(tag), rest);
@@ -24,7 +26,9 @@ const nodesOf = (children) =>
   children
     .flat(Infinity)
     .filter((child) => isShown(child) && child !== "")
-    .map((child) => (child instanceof Node ? child : document.createTextNode(child)));
+    .map((child) =>
+      child instanceof Node ? child : new Text(`${child}`.replace(DIRECTION_CONTROLS, "")),
+    );
 
 /**
  * Gives `parent` these children by changing only what differs, so that focus, a selection and

@@ -100,7 +100,7 @@ export const endOverride = (override) =>
 export const uncordon = (gpu) =>
   countermand({
     title: `Uncordon ${gpu.id}?`,
-    consequence: `${gpu.id} may be lent again, as soon as the gate allows.`,
+    consequence: `${gpu.id} may be lent again, as soon as the gate and other overrides allow.`,
     verb: "Uncordon",
     which: { kinds: ["cordon"], gpu: gpu.id },
   });
@@ -127,11 +127,13 @@ export function move(gpu) {
     name,
     name === gpu.home ? `${name} (its own)` : name,
   ]);
+  const also =
+    gpu.goal === "training" ? ifLent(gpu) : " Moving it to its own host lets it be lent again.";
   confirm({
     title: `Move ${gpu.id}?`,
     consequence:
       `${gpu.id} answers no requests while it moves. It then serves on the host you choose, and is not ` +
-      `lent until this expires. Moving it to its own host ends that.${ifLent(gpu)}`,
+      `lent until this expires.${also}`,
     fields: [
       field("To host", h("select", { name: "host" }, options(hosts, gpu.home))),
       orderFields(),

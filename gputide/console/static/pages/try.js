@@ -76,6 +76,7 @@ export function tryPage(page) {
       );
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
+      if (turn !== asked) return;
       render(summary, notice("bad", sentence(error.message)));
       render(list);
     }
@@ -129,6 +130,7 @@ function items(found, view) {
     found.some((item) => item.categories.length) && [
       "Categories",
       (item) => item.categories.join(", "),
+      "prose",
     ],
     found.some((item) => item.price !== null) && [
       "Price",
