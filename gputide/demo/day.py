@@ -40,6 +40,7 @@ class Day:
         self._shop = shop
         self._view = view
         self._phase = ""
+        self._console = f"{site.plan.admin_url}/ (token in {site.plan.state.admin_token})"
         # It opens every route, whatever keys the site has.
         self._key = site.plan.state.gateway_token.read_text()
         self.events_accepted = 0
@@ -47,6 +48,7 @@ class Day:
 
     async def play(self) -> Report:
         plan = self._site.plan
+        self._view.say(f"The console is at {self._console}")
         shoppers = LoadGenerator(
             plan.gateway_urls[0],
             self._shop.requests(random.Random(0)),
@@ -133,5 +135,8 @@ class Day:
         watch = self._watch
         for entry in await watch.look():
             self._view.say(f"{entry.action:<6}  {entry.reason}")
-        frame = Frame(self._phase, shoppers.recent(5), watch.status, watch.owners, watch.job_line)
+        recent = shoppers.recent(5)
+        frame = Frame(
+            self._phase, recent, watch.status, watch.owners, watch.job_line, self._console
+        )
         self._view.show(frame)

@@ -41,7 +41,6 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
             site.start()  # Trains the morning's model on what is stored so far.
             add_events(store, shop.newer)
         view.say(f"The gateway is at {site.plan.gateway_urls[0]}")
-        view.say(f"The console is at {site.plan.admin_url}/ (token in {state.admin_token})")
         gc.freeze()  # A long collection in this process would be counted as the site's latency.
         day, watch, report = asyncio.run(_play(site, shop, view))
         violations = httpx.get(f"{site.plan.chassis_url}/sim/violations", trust_env=False).json()

@@ -38,6 +38,8 @@ class Frame:
     # Each GPU's host, by the chassis.
     owners: Mapping[str, str | None]
     job_line: str
+    # Its address, and where its token is.
+    console: str
 
     def traffic(self) -> str:
         answered = {source: n for source, n in self.recent.sources.items() if n}
@@ -89,8 +91,10 @@ class LiveView:
         status, top = frame.status, max([1, *self._rates])
         facts = Table.grid(padding=(0, 2))
         facts.add_column(style="bold", no_wrap=True)
+        facts.add_column(overflow="fold")
         bars = "".join(_BARS[-int(-rate / top * 8 // 1)] for rate in self._rates)
         for name, value in (
+            ("Console", frame.console),
             ("Traffic", frame.traffic()),
             (f"Per {_SECONDS_PER_BAR} s", bars and f"{bars}  0 to {top:.0f} req/s"),
             ("Model", str(status.model_version)),

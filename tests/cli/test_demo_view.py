@@ -29,13 +29,14 @@ def test_a_long_line_goes_on_under_its_text(live):
     assert second.startswith("       word")
 
 
-def test_the_panel_has_labelled_bars_and_one_line_of_the_job(live, monkeypatch):
+def test_the_panel_has_the_console_labelled_bars_and_one_line_of_the_job(live, monkeypatch):
     monkeypatch.setattr(view, "time", Fake(monotonic=itertools.count(0, 10).__next__))
     output = "\x1b[32mstep 7\x1b[0m [of] " + "9 " * 100
-    view.LiveView(live).show(view.Frame("night", RECENT, STATUS, {}, output))
+    view.LiveView(live).show(view.Frame("night", RECENT, STATUS, {}, output, "http://x/"))
     live.console.print(live.renderable)
     rows = [" ".join(row.strip("│").split()) for row in live.console.file.getvalue().splitlines()]
     assert "Per 5 s █ 0 to 128 req/s" in rows
+    assert "Console http://x/" in rows
     [job] = [row for row in rows if "9 9" in row]
     assert job.startswith("Job step 7 [of] 9")
 
