@@ -41,6 +41,8 @@ def product_page(gputide: httpx.Client, item_id: str, user_id: str) -> None:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 4:
+        sys.exit(__doc__)
     url, item_id, user_id = sys.argv[1:]
     key = os.getenv("GPUTIDE_API_KEY")
     with httpx.Client(
