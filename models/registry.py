@@ -100,7 +100,7 @@ class Registry:
         assert changed is not None
         return changed.promotions[-1].version
 
-    def withdraw(self, version: str, why: str) -> str | None:
+    def withdraw(self, version: str, why: str = "") -> str | None:
         """Rolls back, but only if that version is still live."""
         changed = self._change(
             lambda now: self._rolled_back(now, why) if now.version == version else None

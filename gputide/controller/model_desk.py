@@ -127,11 +127,14 @@ class ModelDesk:
         self._registry.promote(version, reason)
         return ModelChange(version=version, previous=previous, reason=reason)
 
-    def rollback(self) -> ModelChange:
+    def rollback(self, seen: str | None = None) -> ModelChange:
+        """Someone may have been first since `seen` was live; a second step drops a good model."""
         self._registry.refresh()
         if not (previous := self._registry.live_version()):
             raise GputideError("no model is live, so there is nothing to roll back")
-        version = self._registry.rollback()
+        version = self._registry.withdraw(seen) if seen else self._registry.rollback()
+        if not version:
+            raise GputideError(f"{seen} is no longer live: {self._registry.live_version()} is")
         reason = self._registry.promotions()[-1].reason
         return ModelChange(version=version, previous=previous, reason=reason)
 

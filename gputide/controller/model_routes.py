@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import BaseModel, Field
 
 from gputide.controller.journal import Journal
@@ -57,7 +58,7 @@ def model_routes(
         return recorded("promoted", change)
 
     @routes.post("/rollback")
-    async def rollback() -> ModelChange:
-        return recorded("rolled_back", await asyncio.to_thread(desk.rollback))
+    async def rollback(seen: Annotated[str | None, Query(alias="from")] = None) -> ModelChange:
+        return recorded("rolled_back", await asyncio.to_thread(desk.rollback, seen))
 
     return routes

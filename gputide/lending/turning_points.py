@@ -171,4 +171,6 @@ def _spell(seconds: float) -> str:
     if seconds < _SECONDS_UP_TO:
         return f"{seconds} s"
     hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    if hours >= 72:
+        return f"{math.ceil(seconds / 86_400):,} days"
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"

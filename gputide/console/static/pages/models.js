@@ -1,6 +1,6 @@
 // Models: each version's scores, and which is live.
 
-import { ApiError, get, post } from "../lib/api.js";
+import { get, post } from "../lib/api.js";
 import { confirm, field, operatorButton, viewersNote } from "../lib/dialog.js";
 import { h, render } from "../lib/dom.js";
 import { number, score, UNKNOWN } from "../lib/format.js";
@@ -119,12 +119,7 @@ const rollBack = (live) =>
     verb: "Roll back",
     kind: "danger",
     act: async () => {
-      // The controller or a colleague may have been first, and a second step back drops a good model.
-      const now = await get("models").catch(() => ({ live }));
-      if (now.live !== live) {
-        refresh();
-        throw new ApiError(`${live} is no longer live: ${now.live ?? "no model"} is.`);
-      }
-      return `${(await post("models/rollback")).version} is live again.`;
+      const { version } = await post(`models/rollback?from=${encodeURIComponent(live)}`);
+      return `${version} is live again.`;
     },
   });
