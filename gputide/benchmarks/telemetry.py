@@ -4,6 +4,7 @@ Run as `python -m gputide.benchmarks.telemetry`. Older times get one write for e
 finest step that outlives them, which leaves the rows that a write every 5 s would.
 """
 
+import argparse
 import functools
 import random
 import statistics
@@ -55,6 +56,7 @@ def _cpu_ms(work: Callable[[], object], repeat: int = 5) -> float:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         path, days = Path(folder) / "telemetry.sqlite", TelemetrySettings().keep_days
         writer, reader = TelemetryWriter(path, days, simulated=True), TelemetryReader(path)

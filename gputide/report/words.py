@@ -147,7 +147,7 @@ def _models(report: Report, clock: Clock) -> Section:
         (
             clock(each.time),
             each.version + (" (synthetic)" if each.synthetic else ""),
-            f"{each.action.replace('_', ' ')}: {each.reason}",
+            each.reason if each.action == "rolled_back" else f"{each.action}: {each.reason}",
             sentences.scores(each.held_out),
         )
         for each in (report.model.events if report.model else ())
