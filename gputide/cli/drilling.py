@@ -25,7 +25,7 @@ def drill(
         list[str] | None,
         typer.Option(
             metavar="SAFEGUARD",
-            help="Switch one off, to see the drill fail: gate, job-deadline, restarts or failover.",
+            help="Switch one off, to see the drill fail: gate, job-deadline or restarts.",
         ),
     ] = None,
 ) -> None:

@@ -198,7 +198,7 @@ async def _see_home(stage: Stage, job: str, news: str = "") -> None:
 
 def _allow_failover(stage: Stage, host: str) -> None:
     url = stage.plan.host(host).gateway_url
-    stage.balancer.doomed = {url} if url and "failover" not in stage.setup.without else set()
+    stage.balancer.doomed = {url} if url else set()
 
 
 def _steps(stage: Stage) -> set[str | None]:

@@ -24,12 +24,11 @@ _OPEN_SECTIONS = ("policy", "slo", "sim")
 # The scenarios need every GPU lent, two gateways, and devices of a known capacity.
 _FIXED = ("policy.min_serving_gpus", "policy.shadow", "sim.gateways", "sim.pacing")
 
-# The settings that switch each off. The last two are the drill's own doing.
+# The settings that switch each off. Restarts are the drill's own doing, as the site's supervisor.
 SAFEGUARDS: dict[str, Mapping[str, Any]] = {
     "gate": {"policy.gate": False},
     "job-deadline": {"policy.job_stop_s": _DAY_S, "policy.recall_deadline_s": 3 * _DAY_S},
     "restarts": {},
-    "failover": {},
 }
 
 
