@@ -58,6 +58,7 @@ def log(tmp_path, monkeypatch):
 
 
 def test_a_record_is_one_line_whatever_its_text(log):
+    del logging.getLogger().handlers[1:]  # pytest's, whose report could not carry a lone surrogate
     extra = {"action": "job", "code": "queued", "job_id": FORGERY, "gpu": None, "env": "secret"}
     logging.getLogger("journal").info("a job named %s", FORGERY, extra=extra)
 
