@@ -34,3 +34,8 @@ def rough_night(night):
     night.finish("05:00", job)
     night.recall("05:00", home="05:05")
     return night
+
+
+@pytest.fixture(autouse=True)
+def _wide_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
