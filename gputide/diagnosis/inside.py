@@ -61,7 +61,8 @@ def verdict_from_inside(run: Run, outside: Outside) -> Verdict:
         if shares[cause] >= _WORTH_A_MENTION:
             limits[cause] = 1 / max(0.01, 1 - shares[cause])
     unseen = _unseen(run, unplaced)
-    findings = [Finding("gpu", Level.FULL, f"Compute takes {compute:.0%} of the step.")]
+    net = ", without its waits for a core" if costs.queued >= _WORTH_A_MENTION else ""
+    findings = [Finding("gpu", Level.FULL, f"Compute takes {compute:.0%} of the step{net}.")]
     for cause, (text, advice) in _accounts(costs, shares, preparing, launching).items():
         if cause in limits or not (cause in unseen or (cause == "pcie" and run.simulated)):
             level = Level.LIKELY if cause in limits else Level.CLEAR

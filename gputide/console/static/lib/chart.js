@@ -95,7 +95,7 @@ export class Chart {
     ];
     return {
       ...this.#size(),
-      padding: [8, 20, 0, 0],
+      padding: [8, 30, 0, 0],
       legend: { show: false },
       cursor: { y: false, drag: { x: false }, points: { show: false } },
       scales: { x: { time: !xName }, y: fromZero ? { range: fromNothing } : {} },
