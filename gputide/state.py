@@ -105,6 +105,11 @@ class StateFolder:
         return self.root / (f"run-{self.role}" if self.role else "run")
 
     @property
+    def simulated_devices(self) -> Path:
+        """A file for each simulated GPU, by its UUID. Whoever has it open holds that GPU."""
+        return self.run / "devices"
+
+    @property
     def site_record(self) -> Path:
         return self.run / "site.json"
 

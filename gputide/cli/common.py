@@ -85,6 +85,14 @@ class Context:
     def report(self, result: object, text: str) -> None:
         print(json.dumps(to_jsonable_python(result), indent=2) if self.json else text, flush=True)
 
+    def conclude(self, result: object, summary: str, *, passed: bool) -> None:
+        """Ends a run that people watch: they get the summary even with `--json`."""
+        if self.json:
+            self.say(summary)
+        self.report(result, summary)
+        if not passed:
+            raise typer.Exit(1)
+
 
 def _context(
     state_dir: Annotated[

@@ -46,8 +46,4 @@ def drill(
         result = run_drill(setup, scenarios, context.say)
     except KeyboardInterrupt:
         raise GputideError("the drill was stopped before its end") from None
-    if context.json:
-        context.say(summary(result))
-    context.report(result, summary(result))
-    if not result.passed:
-        raise typer.Exit(1)
+    context.conclude(result, summary(result), passed=result.passed)

@@ -102,11 +102,7 @@ def demo(
             result = run_demo(SiteOptions(state, config, gpus, port, 0), shop, view)
     except KeyboardInterrupt:
         raise GputideError("the demo was stopped before the day was over") from None
-    if context.json:
-        context.say(summary(result))
-    context.report(result, summary(result))
-    if not result.passed:
-        raise typer.Exit(1)
+    context.conclude(result, summary(result), passed=result.passed)
 
 
 def _check_floor(context: Context, most: int) -> None:

@@ -66,7 +66,7 @@ def create_app(
     app.include_router(try_routes(parts.around.gateways, state.events), prefix="/api/v1")
     app.include_router(model_routes(ModelDesk(state), journal), prefix="/api/v1/models")
     app.include_router(order_routes(parts.orders), prefix="/api/v1/overrides")
-    app.include_router(series_routes(parts, parts.recorder), prefix="/api/v1")
+    app.include_router(series_routes(parts), prefix="/api/v1")
     app.include_router(report_routes(state, parts.around.now), prefix="/api/v1")
     app.include_router(gpu_routes(reporter, parts.orders), prefix="/api/v1")
     return app

@@ -62,7 +62,7 @@ def _places(parts: Parts) -> PoolPlaces:
     return PoolPlaces(
         time=around.now(),
         training_host=training_host,
-        job_id=snapshot.pool.job.id if snapshot.pool.loan and snapshot.pool.job else None,
+        job_id=snapshot.pool.borrower_id,
         gateway_counts=Freshness(
             age_s=round(counts_age_s, 1), stale=counts_age_s > gate.STALE_AFTER_S
         ),

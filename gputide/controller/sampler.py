@@ -35,10 +35,9 @@ class Sampler:
         self._devices(batch)
 
     def _uses(self, now_s: float, snapshot: Snapshot, batch: Batch) -> None:
-        pool, movers = snapshot.pool, self._controller.movers
-        job_id = pool.job.id if pool.job and pool.loan else None
+        movers = self._controller.movers
         for mover in movers:
-            job = job_id if mover.use == "training" else None
+            job = snapshot.pool.borrower_id if mover.use == "training" else None
             self.stints.see(now_s, mover.gpu.id, mover.use, mover.host, job)
         for use in ("serving", "training"):
             batch.add("site", "site", f"{use}_gpus", sum(mover.use == use for mover in movers))

@@ -6,7 +6,6 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel
 
-from gputide.controller.recorder import Recorder
 from gputide.controller.wiring import Parts
 from gputide.errors import UsageError
 from gputide.monitoring.batch import Scope
@@ -24,8 +23,8 @@ class ForecastAhead(BaseModel):
     history_days: float
 
 
-def series_routes(parts: Parts, recorder: Recorder) -> APIRouter:
-    routes, lender, now = APIRouter(), parts.lender, parts.around.now
+def series_routes(parts: Parts) -> APIRouter:
+    routes, lender, recorder, now = APIRouter(), parts.lender, parts.recorder, parts.around.now
 
     def period(default_s: int) -> object:
         async def asked(

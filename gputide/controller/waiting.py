@@ -30,7 +30,7 @@ class Prospects:
         self._policy, self._lineup = parts.lender.policy, parts.controller.lineup
         self._now, self._now_s = parts.around.now(), parts.around.clock()
         snapshot = parts.controller.observe()
-        self._borrower = snapshot.pool.job.id if snapshot.pool.loan and snapshot.pool.job else None
+        self._borrower = snapshot.pool.borrower_id
         self._snapshot = snapshot._replace(pool=at_rest(snapshot.pool))
         self._queue = [job.id for job in parts.jobs.unfinished() if job.id != self._borrower]
 

@@ -95,7 +95,7 @@ async def holder(stage: Stage) -> None:
     job, pool, state = await stage.lend_all(), stage.plan.pool, stage.plan.state
     gpu = next(gpu for gpu in pool.gpus if gpu.home != pool.training_host)
     await stage.strike(f"opening {gpu.id} in a stray process, and recalling")
-    async with faults.held_open(state.run / "devices" / gpu.uuid, state.logs) as pid:
+    async with faults.held_open(state.simulated_devices / gpu.uuid, state.logs) as pid:
         since_s = time.time()
         try:
             await stage.recall()

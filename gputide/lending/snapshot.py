@@ -99,6 +99,11 @@ class PoolView(NamedTuple):
     # What keeps rankers and jobs from starting, if anything does.
     outage: str | None = None
 
+    @property
+    def borrower_id(self) -> str | None:
+        """Of the job that has the loan."""
+        return self.job.id if self.job and self.loan else None
+
     def at(self, *stages: Stage) -> list[GpuView]:
         return [gpu for gpu in self.gpus if gpu.stage in stages]
 

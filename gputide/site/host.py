@@ -68,7 +68,7 @@ def _hardware(plan: SitePlan, host: str, workloads: Callable[[], Workloads]) -> 
     if not plan.simulated:
         return PcieHardware()
     chassis = plan.chassis
-    devices = DeviceFiles(plan.state.run / "devices", [gpu.uuid for gpu in plan.pool.gpus])
+    devices = DeviceFiles(plan.state.simulated_devices, [gpu.uuid for gpu in plan.pool.gpus])
     return SimulatedHardware(
         chassis.url[0], host, chassis_login(chassis), chassis.ca_file, devices, Gauges(workloads)
     )
