@@ -16,11 +16,27 @@ CONTROLLER_HEADER = "x-gputide-controller"
 FENCED = 423
 
 Purpose = Literal["serving", "training"]
+Transport = Literal["rdma", "sockets"]
+
+
+class LoanCluster(BaseModel):
+    """The Ray cluster of one loan. It has a training lease on each of the loan's hosts."""
+
+    token: str = Field(repr=False)
+    # How many GPUs the loan has on each host. The first has the head, and runs the job.
+    gpus_by_host: dict[str, int]
+    # The `LeaseStatus.address` of the head's lease. None asks this lease to be the head.
+    head_address: str | None = None
 
 
 class LeaseRequest(BaseModel):
     purpose: Purpose
-    gpus: list[str] = Field(min_length=1)
+    # Empty for a retraining on a site that has no GPU.
+    gpus: list[str]
+    # Every training lease has one.
+    cluster: LoanCluster | None = None
+    # The virtual environment with the job's own packages, if it asked for any.
+    venv: Path | None = None
     # Added to the environment of the lease's Ray workers and of its job.
     env: dict[str, str] = {}
     # Where those processes work, and what their submitter has added, which root must not obey.
@@ -48,12 +64,16 @@ class LeaseStatus(BaseModel):
     gpus: list[str]
     state: Literal["starting", "ready", "dead"]
     pid: int
+    # Where other hosts' leases join, if this lease is the head of its loan's cluster.
+    address: str | None = None
     job_id: str | None = None
     job_exit_code: int | None = None
     # The job was asked to stop while it ran, so its exit code says nothing of its work.
     job_told_to_stop: bool = False
     # Why its host killed the job, as a phrase for the job's reason.
     job_killed_for: str | None = None
+    # What carries the job's traffic between hosts, once NCCL has said.
+    transport: Transport | None = None
     # Why its node is dead.
     problem: str | None = None
     # The log that says most about the lease, as a path on its host.

@@ -11,6 +11,9 @@ from pydantic import BaseModel, Field, field_validator
 from gputide.fabric.errors import UnknownNameError
 from gputide.fabric.telemetry.readings import PortCounters
 
+# The `chassis.driver` of a site whose GPUs stay in their hosts.
+NO_CHASSIS = "none"
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -62,7 +65,8 @@ class ChassisDriver(Protocol):
 
 class ChassisSettings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
     driver: str = Field(
-        "redfish-zones", description="redfish-zones, redfish-composition, h3, or a plug-in's name."
+        "redfish-zones",
+        description="none, redfish-zones, redfish-composition, h3, or a plug-in's name.",
     )
     url: tuple[str, ...] = Field(
         (), repr=False, description="Its management address. For h3, a list of all of them."
@@ -83,6 +87,10 @@ class ChassisSettings(BaseModel, frozen=True, extra="forbid", hide_input_in_erro
     simulated: bool = Field(
         False, description="It is `gputide simulator`, through which the hosts see their GPUs."
     )
+
+    @property
+    def moves_gpus(self) -> bool:
+        return self.driver != NO_CHASSIS
 
     @field_validator("url", mode="before")
     @classmethod

@@ -74,6 +74,8 @@ class StagedCopy(BaseModel):
     # None where the data is read in place.
     folder: Path | None = None
     speed: DiskSpeed | None = None
+    # The virtual environment with the job's own packages, if it asked for any.
+    venv: Path | None = None
     problem: str | None = None
 
 

@@ -98,6 +98,9 @@ class Job(BaseModel):
     lost_s: float = 0
     lost_steps: int | None = None
     gpus: int = 0
+    # The hosts of its latest attempt, and if several, what NCCL chose between them.
+    hosts: list[str] = []
+    transport: Literal["rdma", "sockets"] | None = None
     exit_code: int | None = None
     signal: str | None = None
     # Of a job that failed: the end of its last traceback, or else of its output.

@@ -18,6 +18,8 @@ class GpuStatus(BaseModel):
     chassis_id: str | None = None
     host: str | None
     use: Use
+    # The job that it is lent to.
+    job: str | None = None
     cordoned: bool
     # While it moves: the step under way, and why the last try failed.
     step: str | None

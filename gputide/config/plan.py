@@ -13,7 +13,7 @@ from gputide.config.credentials import trusting
 from gputide.config.schema import Config
 from gputide.config.state import StateFolder
 from gputide.fabric.agent.client import AgentClient
-from gputide.fabric.drivers.base import ChassisSettings
+from gputide.fabric.drivers.base import ChassisSettings, Gpu, Inventory
 from gputide.fabric.ray_nodes import RayCluster
 from gputide.models.settings import StoreSettings
 
@@ -33,7 +33,16 @@ class PoolGpu(BaseModel, frozen=True):
 
 class Pool(BaseModel, frozen=True):
     gpus: tuple[PoolGpu, ...]
-    training_host: str
+    # The host to which a chassis moves lent GPUs. None if they are lent where they are.
+    training_host: str | None
+
+    def trains_on(self, gpu: PoolGpu) -> str:
+        return self.training_host or gpu.home
+
+    def at_home(self) -> Inventory:
+        """What a chassis would list with every GPU in its own host."""
+        gpus = tuple(Gpu(gpu.id, gpu.uuid, gpu.home) for gpu in self.gpus)
+        return Inventory(gpus, tuple(dict.fromkeys(gpu.home for gpu in self.gpus)))
 
     def in_lending_order(self) -> list[PoolGpu]:
         """The training host's own GPU goes first, as it needs no move."""

@@ -23,6 +23,7 @@ from gputide.controller.jobs.workspace import Workspaces
 from gputide.controller.journal.health import open_journal
 from gputide.controller.loop import Controller
 from gputide.controller.ports import Ports, Runtime
+from gputide.fabric.drivers.fixed import FixedFabric
 from gputide.fabric.drivers.loader import open_driver
 from gputide.insight.diagnosis.diagnose import diagnose_job
 from gputide.insight.report.settings import ReportSettings
@@ -105,7 +106,10 @@ def _ports(plan: SitePlan, http: httpx.AsyncClient) -> Ports:
     agents, ray_token = plan.agents(http), plan.state.ray_token.read_text()
     rankers = RankerScaler(http, plan.cluster.address, plan.dashboard_url, ray_token)
     parallel_starts = _STARTS_PER_MACHINE if plan.simulated else len(plan.hosts)
-    return Ports(open_driver(plan.chassis), agents, Runtime(agents, rankers, parallel_starts))
+    fabric = (
+        open_driver(plan.chassis) if plan.chassis.moves_gpus else FixedFabric(plan.pool.at_home())
+    )
+    return Ports(fabric, agents, Runtime(agents, rankers, parallel_starts))
 
 
 async def _seed(plan: SitePlan) -> dict[int, float]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from gputide.api.jobs import Job
 from gputide.base.errors import GputideError, HostError
+from gputide.config.credentials import new_token
 from gputide.controller.devices.mover import Mover
 from gputide.controller.devices.steps import lease_details
 from gputide.controller.jobs.attempt import Attempt, LeaseDiedError
@@ -15,7 +16,7 @@ from gputide.controller.journal.entries import Journal, Placement
 from gputide.controller.journal.events import (
     Notice,
 )
-from gputide.fabric.agent.messages import LeaseRequest
+from gputide.fabric.agent.messages import LeaseRequest, LoanCluster
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,8 @@ class Loan:
         if not await self._gather() or not host.staging.is_ready(job.id):
             return False
         staged_in = host.staging.copies[job.id].folder
-        request = host.workspaces.lease(job, self._gpus, staged_in)
+        cluster = LoanCluster(token=new_token(), gpus_by_host={host.name: len(self._gpus)})
+        request = host.workspaces.lease(job, self._gpus, cluster, host.staging.copies[job.id])
         asked_s = host.clock()
         if not await self._start_lease(request):
             return False

@@ -26,8 +26,8 @@ from gputide.config.schema import Config
 from gputide.config.state import StateFolder
 from gputide.controller.jobs import failures
 from gputide.fabric.agent.host import job_account
-from gputide.fabric.agent.messages import JobRequest, LeaseRequest
-from gputide.fabric.staging.copies import Wanted, listing_of
+from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LoanCluster
+from gputide.fabric.staging.copies import StagedCopy, Wanted, listing_of
 from gputide.models.errors import ModelsError
 from gputide.models.training.run_folder import read_outcome, remove_checkpoints
 from gputide.recording import telemetry
@@ -147,11 +147,15 @@ class Workspaces:
         found = {name: listing_of(self.state.jobs / name / "data") for name in job_ids}
         return {name: listing for name, listing in found.items() if _EVENTS in listing}
 
-    def lease(self, job: Job, gpus: list[str], staged: Path | None) -> LeaseRequest:
+    def lease(
+        self, job: Job, gpus: list[str], cluster: LoanCluster, copy: StagedCopy
+    ) -> LeaseRequest:
+        """The job's lease on one host. `gpus` and `copy` are that host's."""
+        in_all = sum(cluster.gpus_by_host.values())
         env = {
-            "GPUTIDE_NUM_GPUS": str(len(gpus)),
-            "GPUTIDE_USE_GPU": "0" if self.simulated else "1",
-            "GPUTIDE_DATA_DIR": str(staged or self._folder(job, "data")),
+            "GPUTIDE_NUM_GPUS": str(in_all),
+            "GPUTIDE_USE_GPU": "1" if in_all and not self.simulated else "0",
+            "GPUTIDE_DATA_DIR": str(copy.folder or self._folder(job, "data")),
             "GPUTIDE_RUN_DIR": str(self._folder(job, "run")),
             # The default of torchrun's --nproc-per-node.
             "PET_NPROC_PER_NODE": str(len(gpus)),
@@ -159,12 +163,13 @@ class Workspaces:
             "PYTHONUNBUFFERED": "1",
             "RAY_COLOR_PREFIX": "0",
             "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
-            **({"GLOO_SOCKET_IFNAME": "lo"} if self.simulated else {}),
         }
         code = self._folder(job, "code")
         return LeaseRequest(
             purpose="training",
             gpus=gpus,
+            cluster=cluster,
+            venv=copy.venv,
             env=env,
             folder=code,
             user_env=job.ledger.env,
