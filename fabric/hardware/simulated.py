@@ -1,4 +1,4 @@
-"""A simulated host's GPUs: those that the simulated chassis has given it, and their readings."""
+"""A simulated host's GPUs, from the simulated chassis or fixed in the host, and their readings."""
 
 import fcntl
 import math
@@ -33,7 +33,7 @@ TIMEOUT_S = 15
 
 
 class SimulatedHardware:
-    """The agent's `Hardware` on a simulated host.
+    """The agent's `Hardware` on a simulated host with a chassis.
 
     It tells the simulator what it holds, so that a detach that comes too early is a violation.
     """
@@ -99,6 +99,30 @@ class SimulatedHardware:
         if not reply.is_success:
             raise HostError(_refusal(reply))
         return reply
+
+
+class SimulatedFixedHardware:
+    """The agent's `Hardware` on a simulated host whose GPUs never leave it."""
+
+    def __init__(self, uuids: Iterable[str], gauges: "Gauges") -> None:
+        self._ports = {uuid: {"link_up": True, "width": _LANES, "replays": 0} for uuid in uuids}
+        self._gauges = gauges
+
+    def visible_gpus(self) -> list[str]:
+        return list(self._ports)
+
+    def admit(self, uuid: str) -> None:
+        if uuid not in self._ports:
+            raise HostError(f"This host does not see {uuid}.")
+
+    def claim(self, uuid: str) -> None:
+        self.admit(uuid)
+
+    def release(self, uuid: str) -> None:
+        raise HostError(f"{uuid} is fixed in this host, and is never released.")
+
+    def readings(self) -> list[GpuReading]:
+        return self._gauges.read(lambda _: self._ports)
 
 
 class DeviceFiles:

@@ -171,7 +171,18 @@ def _settings(
     # The config's login is for the config's chassis.
     if asked.url and configured.url and not _same_address(asked.url, configured.url):
         kept |= {"username": None, "password_file": None}
-    return _checked(kept | given)
+    settings = _checked(kept | given)
+    if not settings.moves_gpus or (not settings.url and _runs_without_chassis(context)):
+        raise UsageError(
+            "this site has no chassis, so its GPUs stay in their hosts; `gputide gpus list` shows "
+            "them, and --driver with --url names a chassis"
+        )
+    return settings
+
+
+def _runs_without_chassis(context: Context) -> bool:
+    site = context.running_site()
+    return site is not None and not site.status().chassis_url
 
 
 def _checked(values: Mapping[str, object]) -> ChassisSettings:

@@ -96,7 +96,13 @@ class SitePlan(BaseModel, frozen=True):
         return self.chassis.simulated
 
     @property
+    def is_whole(self) -> bool:
+        """Whether one command runs the whole site, as it does when no hosts are configured."""
+        return not self.config.site.hosts
+
+    @property
     def chassis_url(self) -> str:
+        """Empty on a site with no chassis."""
         return " ".join(self.chassis.url)
 
     @property

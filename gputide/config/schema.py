@@ -152,6 +152,9 @@ class SimSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     move_s: float = Field(
         1, ge=0, le=60, description="How long the chassis takes to detach and attach a GPU."
     )
+    hosts: int | None = Field(
+        None, ge=1, description='With chassis.driver = "none", how many share the GPUs. Unset, one.'
+    )
     gateways: int = Field(1, ge=1, description="How many of the simulated hosts have a gateway.")
 
     @property

@@ -21,7 +21,12 @@ from gputide.fabric.agent.lease import RayLease
 from gputide.fabric.agent.messages import LeaseRequest
 from gputide.fabric.drivers.credentials import chassis_login
 from gputide.fabric.hardware.pcie import PcieHardware
-from gputide.fabric.hardware.simulated import DeviceFiles, Gauges, SimulatedHardware
+from gputide.fabric.hardware.simulated import (
+    DeviceFiles,
+    Gauges,
+    SimulatedFixedHardware,
+    SimulatedHardware,
+)
 from gputide.fabric.staging.stager import CopierProcess, Stager
 from gputide.fabric.telemetry.host import HostMeter
 from gputide.fabric.telemetry.work import Workloads
@@ -68,6 +73,9 @@ def _hardware(plan: SitePlan, host: str, workloads: Callable[[], Workloads]) -> 
     if not plan.simulated:
         return PcieHardware()
     chassis = plan.chassis
+    if not chassis.moves_gpus:
+        own = [gpu.uuid for gpu in plan.pool.gpus if gpu.home == host]
+        return SimulatedFixedHardware(own, Gauges(workloads))
     devices = DeviceFiles(plan.state.simulated_devices, [gpu.uuid for gpu in plan.pool.gpus])
     return SimulatedHardware(
         chassis.url[0], host, chassis_login(chassis), chassis.ca_file, devices, Gauges(workloads)

@@ -12,6 +12,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -23,13 +24,13 @@ from gputide.base.locks import try_lock
 from gputide.base.logs.log import Limits
 from gputide.base.logs.ray_folder import trim
 from gputide.base.processes.account import Account
+from gputide.base.wording import count
 from gputide.config.credentials import ensure_token, new_token, read_token, site_token, write_tokens
-from gputide.config.plan import HostPlan, Pool, PoolGpu, Roles, SitePlan
+from gputide.config.plan import HostPlan, Pool, Roles, SitePlan
 from gputide.config.schema import Config
 from gputide.config.state import StateFolder
-from gputide.fabric.drivers.base import ChassisSettings
+from gputide.fabric.drivers.base import NO_CHASSIS, ChassisSettings
 from gputide.fabric.ray_nodes import LOOPBACK, RayCluster
-from gputide.fabric.simulator.chassis import SimulatedChassis
 from gputide.runtime import topology
 from gputide.runtime.sockets import free_ports, is_local, listen, url_of
 
@@ -103,22 +104,32 @@ class _Claims:
         return Layout(plan, self._lock, self.listeners)
 
 
+def lay_out_simulated(options: SiteOptions) -> AbstractContextManager[Layout]:
+    config = options.config
+    driver = ChassisSettings().driver if config.chassis.moves_gpus else NO_CHASSIS
+    chassis = ChassisSettings(driver=driver, simulated=True)
+    return _lay_out_whole(options, topology.simulated_pool(config, options.gpus), chassis)
+
+
 @contextlib.contextmanager
-def lay_out_simulated(options: SiteOptions) -> Iterator[Layout]:
-    state, chassis = options.state, SimulatedChassis(options.gpus)
-    if gap := topology.plain_http_gap(options.config):
+def _lay_out_whole(options: SiteOptions, pool: Pool, chassis: ChassisSettings) -> Iterator[Layout]:
+    """A site whose parts all run on this machine, and reach each other on loopback."""
+    state, config = options.state, options.config
+    names = pool.at_home().hosts or (topology.FIRST_HOST,)
+    if gap := topology.plain_http_gap(config):
         raise UsageError(gap)
-    if (gateways := options.config.sim.gateways) > len(chassis.hosts):
+    if (gateways := config.sim.gateways) > len(names):
         raise UsageError(
-            f"sim.gateways is {gateways}, but a host has one at most, and there is one host for "
-            "each GPU; lower it or raise --gpus"
+            f"sim.gateways is {gateways}, but a host has one at most, and the site has "
+            f"{count(len(names), 'host')}; lower it or raise "
+            + ("--gpus" if chassis.moves_gpus else "sim.hosts")
         )
     with contextlib.ExitStack() as held:
-        claims = _Claims(state, options.config, held)
-        gateway_urls = {chassis.hosts[0]: claims.listen(LOOPBACK, options.port)}
+        claims = _Claims(state, config, held)
+        gateway_urls = {names[0]: claims.listen(LOOPBACK, options.port)}
         admin_url = claims.admin_api(options.admin_port, "--admin-port")
-        gateway_urls |= {name: claims.listen(LOOPBACK) for name in chassis.hosts[1:gateways]}
-        ips = {name: f"127.0.0.{n}" for n, name in enumerate(chassis.hosts, _FIRST_HOST)}
+        gateway_urls |= {name: claims.listen(LOOPBACK) for name in names[1:gateways]}
+        ips = {name: f"127.0.0.{n}" for n, name in enumerate(names, _FIRST_HOST)}
         hosts = tuple(
             HostPlan(
                 name=name,
@@ -128,23 +139,20 @@ def lay_out_simulated(options: SiteOptions) -> Iterator[Layout]:
             )
             for name, ip in ips.items()
         )
+        if chassis.moves_gpus:
+            chassis = chassis.model_copy(update={"url": (claims.listen(LOOPBACK),)})
         scratch = claims.scratch(new_token())
         ray_port, dashboard_port = free_ports(LOOPBACK, 2)
         yield claims.layout(
             SitePlan(
                 state=state,
-                config=options.config,
-                roles=Roles(controller=True, head=True, simulator=True, agents=chassis.hosts),
-                pool=Pool(
-                    gpus=tuple(
-                        PoolGpu(id=g.id, uuid=g.uuid, home=str(g.host)) for g in chassis.gpus
-                    ),
-                    training_host=chassis.hosts[-1],
-                ),
+                config=config,
+                roles=Roles(controller=True, head=True, simulator=chassis.moves_gpus, agents=names),
+                pool=pool,
                 hosts=hosts,
                 cluster=RayCluster(f"{LOOPBACK}:{ray_port}", state.ray_token, *scratch),
                 dashboard_url=f"http://{LOOPBACK}:{dashboard_port}",
-                chassis=ChassisSettings(url=(claims.listen(LOOPBACK),), simulated=True),
+                chassis=chassis,
                 admin_url=admin_url,
             )
         )

@@ -63,11 +63,11 @@ class Supervisor:
             self._say("Starting the agents, Ray Serve and the gateway")
         for host in map(plan.host, roles.agents):
             self._add("agent", host.name, [host.agent_url, *filter(None, [host.gateway_url])])
-        if roles.head and (roles.simulator or not roles.controller):
+        if roles.head and (plan.is_whole or not roles.controller):
             self._wait_until("Ray Serve to start", plan.deployed_marker.exists)
         if roles.controller:
             self._start_controller()
-        if roles.simulator:
+        if plan.is_whole:
             urls = [f"{url}/readyz" for url in plan.gateway_urls]
             self._wait_until("the gateway", lambda: all(map(self._answers, urls)))
         self._started = True

@@ -1,4 +1,4 @@
-"""The hosts and GPUs that `site.hosts` describes, and what that description still lacks."""
+"""A site's hosts and GPUs, as `site.hosts` or `[sim]` describes them, and what is still lacking."""
 
 import ipaddress
 from collections.abc import Iterator
@@ -8,37 +8,61 @@ from gputide.base.wording import count
 from gputide.config.plan import HostPlan, Pool, PoolGpu
 from gputide.config.schema import Config, SiteSettings
 from gputide.fabric.ray_nodes import LOOPBACK
+from gputide.fabric.simulator.chassis import SimulatedChassis
 from gputide.runtime.sockets import is_local
+
+# The name of the only host of a site on one machine, and of the first of a simulated site.
+FIRST_HOST = "host-1"
+
+_FIXED = 'chassis.driver is "none"'
 
 
 def gaps(config: Config) -> Iterator[str]:
     """What keeps the site from running, each with its fix."""
     if config.site.hosts:
         yield from _gaps_in_site(config.site)
+        yield from (
+            _gaps_of_chassis(config) if config.chassis.moves_gpus else _contradictions(config)
+        )
         yield from _gaps_beside_site(config)
     else:
         yield "site.hosts is not set; write a config with `gputide init`, and pass it with --config"
 
 
 def _gaps_in_site(site: SiteSettings) -> Iterator[str]:
-    names = [host.name for host in site.hosts]
     if not site.control_address:
         yield "site.control_address is not set; give the control host's private address"
     if not site.shared_dir:
         yield "site.shared_dir is not set; give a folder that every host has at the same path"
-    if site.training_host not in names:
-        given = site.training_host or "not set"
-        yield f"site.training_host is {given}; give one of {', '.join(names)}"
     if unplaced := [host.name for host in site.hosts if not host.address]:
         yield f"site.hosts has no address for {', '.join(unplaced)}; give each its private one"
     if nameless := [name for host in site.hosts for name, uuid in host.gpus.items() if not uuid]:
         yield f"site.hosts has no UUID for {', '.join(nameless)}; copy each from `nvidia-smi -L`"
 
 
+def _gaps_of_chassis(config: Config) -> Iterator[str]:
+    names = [host.name for host in config.site.hosts]
+    if (given := config.site.training_host) not in names:
+        yield f"site.training_host is {given or 'not set'}; give one of {', '.join(names)}"
+    if not config.chassis.url:
+        yield (
+            "chassis.url is not set; give the chassis's management address, or set "
+            'chassis.driver = "none" if the GPUs stay in their hosts'
+        )
+
+
+def _contradictions(config: Config) -> Iterator[str]:
+    """The settings of a chassis, on a site that has none."""
+    if host := config.site.training_host:
+        yield f"site.training_host is {host}, but {_FIXED}, so no GPU can move there; remove it"
+    if config.chassis.url:
+        yield f"chassis.url is set, but {_FIXED}; remove it, or name the chassis's driver"
+    if names := [host.name for host in config.site.hosts if host.chassis_ids]:
+        yield f"site.hosts has chassis_ids for {', '.join(names)}, but {_FIXED}; remove them"
+
+
 def _gaps_beside_site(config: Config) -> Iterator[str]:
     site = config.site
-    if not config.chassis.url:
-        yield "chassis.url is not set; give the chassis's management address"
     if not config.api.server_key_file and not all(_is_loopback(h.address) for h in site.hosts):
         yield "api.server_key_file is not set, and a gateway off loopback needs keys; name a file"
     if gap := plain_http_gap(config):
@@ -75,7 +99,31 @@ def pool_of(config: Config) -> Pool:
         for host in config.site.hosts
         for name, uuid in host.gpus.items()
     )
-    return Pool(gpus=tuple(gpus), training_host=str(config.site.training_host))
+    return Pool(gpus=tuple(gpus), training_host=config.site.training_host)
+
+
+def simulated_pool(config: Config, gpus: int) -> Pool:
+    """With a chassis, each GPU has a host of its own. Without, `sim.hosts` share them evenly."""
+    chassis, hosts = SimulatedChassis(gpus), config.sim.hosts
+    if config.chassis.moves_gpus:
+        if hosts:
+            raise UsageError(
+                f"sim.hosts is {hosts}, but the simulated chassis has one host for each GPU; "
+                "leave it out, or add --set chassis.driver=none for GPUs that stay in their hosts"
+            )
+        hosts = len(chassis.hosts)
+    elif (hosts := hosts or 1) > len(chassis.hosts):
+        raise UsageError(
+            f"sim.hosts is {hosts}, but each host needs a GPU, and there are only {gpus}; "
+            "lower it or raise --gpus"
+        )
+    return Pool(
+        gpus=tuple(
+            PoolGpu(id=gpu.id, uuid=gpu.uuid, home=chassis.hosts[number * hosts // gpus])
+            for number, gpu in enumerate(chassis.gpus)
+        ),
+        training_host=chassis.hosts[-1] if config.chassis.moves_gpus else None,
+    )
 
 
 def hosts_of(config: Config) -> tuple[HostPlan, ...]:

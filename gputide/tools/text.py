@@ -41,8 +41,9 @@ def status(site: Status) -> str:
         if slo.requests
         else "no recent requests"
     )
+    hardware = "simulated" if site.simulated else "real"
     summary = [
-        ("Hardware", "simulated" if site.simulated else "real"),
+        ("Hardware", hardware if site.chassis_url else f"{hardware}, with no chassis"),
         ("Decision", f"{site.decision.action}: {site.decision.reason}"),
         *([("", site.decision.would_change)] if site.decision.would_change else []),
         *([("Mode", "shadow: nothing is lent")] if site.shadow else []),

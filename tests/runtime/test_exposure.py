@@ -5,27 +5,13 @@ import json
 import pytest
 
 from gputide.config.loading import config_of
-from gputide.config.plan import SitePlan
-from gputide.runtime import layout, sockets, topology
-from gputide.runtime.supervisor import Supervisor
+from gputide.runtime import topology
 from tests.cli.test_installing import HOSTS, URL, chassis, config  # noqa: F401
 
 UP = ["up", "--port=0", "--admin-port=0", "--gpus=0"]
 PLAIN = "--set=tls.allow_plain_http=true"
 
-
-@pytest.fixture(autouse=True)
-def plans(monkeypatch):
-    """Of the sites that got as far as their start. Whatever they ask for, they get loopback."""
-    plans = []
-
-    def interrupt(site):
-        plans.append(SitePlan.read(site.plan.state.site_plan))
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(Supervisor, "start", interrupt)
-    monkeypatch.setattr(layout, "listen", lambda *_: sockets.listen("127.0.0.1"))
-    return plans
+pytestmark = pytest.mark.usefixtures("plans")
 
 
 @pytest.mark.parametrize("name", ["admin.token", "viewer.token"])
