@@ -84,7 +84,7 @@ class Copier:
                     request.jobs / job / "data", folder / job, request.wanted[job], self.free
                 )
             except _ChangedError as error:
-                return StagedCopy(problem=str(error))
+                return StagedCopy(problem=f"its data will be copied again, as {error}")
             except (HostError, OSError) as error:
                 shutil.rmtree(folder / job, ignore_errors=True)
                 why = f"cannot be used ({error})" if isinstance(error, OSError) else error
@@ -92,7 +92,12 @@ class Copier:
                 full = full or isinstance(error, _NoRoomError)
             else:
                 return StagedCopy(state="ready", folder=folder / job, speed=speeds[folder])
-        return StagedCopy(state="full" if full else "failed", problem="; ".join(problems))
+        way_out = "make room there" if full else "mend that"
+        return StagedCopy(
+            state="full" if full else "failed",
+            problem=f"its data could not be staged: {'; '.join(problems)}; {way_out}, or change "
+            "agent.data_dirs",
+        )
 
     def _speed(self, folder: Path) -> DiskSpeed | None:
         """The disk's speed, or None if it cannot be measured. Copying there will then show why."""

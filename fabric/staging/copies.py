@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from gputide.fabric.packages.messages import PackageRequest
 from gputide.fabric.telemetry.disks import DiskSpeed
 
 
@@ -25,8 +26,18 @@ def _stays_inside(name: str) -> str:
 
 
 Listing = dict[Annotated[str, AfterValidator(_stays_inside)], Stamp]
-# By the job's id, which becomes the name of a folder.
-Wanted = dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], Listing]
+# A job's id becomes the name of a folder.
+_JobId = Annotated[str, Field(pattern=r"^\w[\w-]*$")]
+
+
+class JobNeeds(BaseModel):
+    """What a host must have before a job can start there."""
+
+    data: Listing
+    packages: PackageRequest | None = None
+
+
+Wanted = dict[_JobId, JobNeeds]
 
 
 def stamp_of(found: os.stat_result) -> Stamp:
@@ -64,11 +75,11 @@ class CopyRequest(BaseModel):
     jobs: Path
     folders: list[Path]
     # The copies to have. Every other one is removed.
-    wanted: Wanted
+    wanted: dict[_JobId, Listing]
 
 
 class StagedCopy(BaseModel):
-    """How far one job's copy is."""
+    """How far one job's data and packages are on one host."""
 
     state: Literal["copying", "ready", "full", "failed"] = "copying"
     # None where the data is read in place.
@@ -76,6 +87,7 @@ class StagedCopy(BaseModel):
     speed: DiskSpeed | None = None
     # The virtual environment with the job's own packages, if it asked for any.
     venv: Path | None = None
+    # Why it waits or has failed, as a whole clause about the job, with the way out.
     problem: str | None = None
 
 

@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -14,6 +14,7 @@ from gputide.base.errors import HostError
 from gputide.base.logs.log import Log
 from gputide.base.processes.account import Account
 from gputide.base.processes.kept import KeptProcess, Priority, python_module
+from gputide.fabric.packages.messages import Built, PackageRequest
 from gputide.fabric.staging.copies import (
     CopyRequest,
     Listing,
@@ -33,8 +34,16 @@ class _RunningCopier(Protocol):
     def stop(self) -> None: ...
 
 
+class _Builds(Protocol):
+    def keep(self, wanted: Mapping[str, PackageRequest]) -> dict[str, Built]:
+        """Sets about building these jobs' packages, and returns the builds that have ended."""
+
+
 class Stager:
-    """Starts a copier whenever the wanted copies change or one is not ready."""
+    """Gets a host ready for jobs: it has their data copied, and their packages built.
+
+    It starts a copier whenever the wanted copies change or one is not ready.
+    """
 
     def __init__(
         self,
@@ -44,6 +53,7 @@ class Stager:
         account: Account | None = None,
         clock: Callable[[], float] = time.monotonic,
         reader: Account | None = None,
+        builds: _Builds | None = None,
     ) -> None:
         """The copies are `account`'s. `reader` is the jobs' user, if that is another."""
         self._jobs = jobs
@@ -54,7 +64,8 @@ class Stager:
         self._account = account
         self._reader = reader
         self._clock = clock
-        self._requested: Wanted | None = None
+        self._builds = builds
+        self._requested: dict[str, Listing] | None = None
         self._copier: _RunningCopier | None = None
         self._copies: dict[str, StagedCopy] = {}
         self._retry_at_s = -math.inf
@@ -62,24 +73,32 @@ class Stager:
         self._turn = threading.Lock()
 
     def keep(self, wanted: Wanted) -> StagingReport:
-        """Sets about having just these copies, and says how far each is. Safe to repeat."""
-        if not self._folders:
-            return StagingReport(copies={job: StagedCopy(state="ready") for job in wanted})
+        """Sets about being ready for just these jobs, and says how far each is. Safe to repeat."""
         # A hung disk must not take one more of the agent's threads at each call.
         if not self._turn.acquire(blocking=False):
             raise HostError("an earlier staging call has not returned; check agent.data_dirs")
         try:
-            self._collect()
-            if wanted != self._requested:
-                self._copies = {j: c for j, c in self._copies.items() if c.state == "ready"}
-            copies = {job: self._check(job, listing) for job, listing in wanted.items()}
-            unready = any(copy.state != "ready" for copy in copies.values())
-            retry = unready and not self._copier and self._clock() >= self._retry_at_s
-            if wanted != self._requested or retry:
-                self._start_copier(wanted)
+            copies = self._keep_data({job: needs.data for job, needs in wanted.items()})
+            packages = {job: needs.packages for job, needs in wanted.items() if needs.packages}
+            built = self._builds.keep(packages) if self._builds else {}
+            for job in packages:
+                copies[job] = _with_packages(copies[job], built.get(job))
             return StagingReport(copies=copies)
         finally:
             self._turn.release()
+
+    def _keep_data(self, wanted: dict[str, Listing]) -> dict[str, StagedCopy]:
+        if not self._folders:
+            return {job: StagedCopy(state="ready") for job in wanted}
+        self._collect()
+        if wanted != self._requested:
+            self._copies = {j: c for j, c in self._copies.items() if c.state == "ready"}
+        copies = {job: self._check(job, listing) for job, listing in wanted.items()}
+        unready = any(copy.state != "ready" for copy in copies.values())
+        retry = unready and not self._copier and self._clock() >= self._retry_at_s
+        if wanted != self._requested or retry:
+            self._start_copier(wanted)
+        return copies
 
     def _check(self, job: str, listing: Listing) -> StagedCopy:
         copy = self._copies.get(job, StagedCopy())
@@ -100,11 +119,12 @@ class Stager:
             state = "failed" if self._crashes >= _MOST_CRASHES else "copying"
             for job, listing in (self._requested or {}).items():
                 if self._check(job, listing).state != "ready":
-                    self._copies[job] = StagedCopy(state=state, problem=str(error))
+                    problem = f"its data could not be staged: {error}"
+                    self._copies[job] = StagedCopy(state=state, problem=problem)
         self._copier.stop()
         self._copier, self._retry_at_s = None, self._clock() + _RETRY_S
 
-    def _start_copier(self, wanted: Wanted) -> None:
+    def _start_copier(self, wanted: dict[str, Listing]) -> None:
         if self._copier:
             self._copier.stop()
             self._copier = None
@@ -121,6 +141,17 @@ class Stager:
             CopyRequest(jobs=self._jobs, folders=self._folders, wanted=wanted)
         )
         self._requested = wanted
+
+
+def _with_packages(copy: StagedCopy, built: Built | None) -> StagedCopy:
+    """The state of a job that needs both its data and its packages. `built` is None until then."""
+    if built and built.problem:
+        return copy.model_copy(update={"state": "failed", "problem": built.problem})
+    if built:
+        return copy.model_copy(update={"venv": built.venv})
+    if copy.state != "ready":
+        return copy
+    return copy.model_copy(update={"state": "copying", "problem": "its packages are being built"})
 
 
 class CopierProcess:

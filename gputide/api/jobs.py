@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from gputide.fabric.packages.messages import Requirements
+
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 _SET_BY_GPUTIDE = ("GPUTIDE_", "CUDA_VISIBLE_DEVICES", "RAY_ADDRESS", "RAY_AUTH_")
@@ -34,6 +36,9 @@ class Submission(BaseModel, extra="forbid", allow_inf_nan=False):
     max_gpus: int | None = Field(None, ge=1)
     # The working folder, as `POST /api/v1/uploads` named it.
     upload: str | None = Field(None, pattern=r"^[0-9a-f]{32}$")
+    # The job's own packages: the name of their file, and its lines, which no reply shows.
+    requirements: Text | None = Field(None, min_length=1, max_length=4096)
+    packages: Requirements | None = Field(None, repr=False)
     name: Text | None = Field(None, max_length=100)
     priority: int = Field(0, ge=-1000, le=1000)
     time_limit_s: float | None = Field(None, gt=0, le=1e9)
@@ -86,6 +91,8 @@ class Job(BaseModel):
     # The most GPUs that it gets for now, as more would sit idle.
     useful_gpus: int | None = None
     upload: str | None = None
+    # The name of its requirements file.
+    requirements: str | None = None
     submitted: datetime
     data_as_of: datetime | None = None
     started: datetime | None = None

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from gputide.base.errors import HostError
 from gputide.fabric.agent.messages import StagingRequest
 from gputide.fabric.staging import copier
-from gputide.fabric.staging.copies import listing_of
+from gputide.fabric.staging.copies import JobNeeds, listing_of
 from gputide.fabric.staging.stager import Stager
 from tests.fabric.fake_host import Disks
 
@@ -28,7 +28,7 @@ class Rig:
         self.stager = Stager(self.root / "jobs", folders, self.disks.start, clock=clock)
 
     def look(self):
-        return self.stager.keep({"job-1": listing_of(self.data)}).copies["job-1"]
+        return self.stager.keep({"job-1": JobNeeds(data=listing_of(self.data))}).copies["job-1"]
 
     def stage(self):
         assert self.look().state == "copying"
@@ -85,7 +85,8 @@ def test_a_folder_that_cannot_be_used_is_passed_over_and_named(rig):
     assert "disk-100 has 0.0 MB free" in problem
 
 
-@pytest.mark.parametrize("wanted", [{"..": {}}, {"job-1": {"../x": (1, 1)}}, {"j": {"/x": (1, 1)}}])
-def test_a_name_cannot_lead_out_of_its_folder(wanted):
+@pytest.mark.parametrize(("job", "file"), [("..", "x"), ("job-1", "../x"), ("job-1", "/x")])
+def test_a_name_cannot_lead_out_of_its_folder(job, file):
+    StagingRequest(wanted={"job-1": {"data": {"x": (1, 1)}}})
     with pytest.raises(ValidationError):
-        StagingRequest(wanted=wanted)
+        StagingRequest(wanted={job: {"data": {file: (1, 1)}}})

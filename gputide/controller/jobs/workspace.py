@@ -19,15 +19,18 @@ from typing import Any, Protocol, TypeVar
 from gputide.api.diagnosis import Diagnosis
 from gputide.api.jobs import Job
 from gputide.base.errors import GputideError, HostError
+from gputide.base.files import write_atomically
 from gputide.base.logs.job_output import printed_bytes
 from gputide.base.processes.account import Account
 from gputide.base.processes.kept import python_module
 from gputide.config.schema import Config
 from gputide.config.state import StateFolder
 from gputide.controller.jobs import failures
+from gputide.controller.jobs.queue import JobVariables
 from gputide.fabric.agent.host import job_account
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LoanCluster
-from gputide.fabric.staging.copies import StagedCopy, Wanted, listing_of
+from gputide.fabric.packages.messages import PackageRequest, Requirements
+from gputide.fabric.staging.copies import JobNeeds, StagedCopy, Wanted, listing_of
 from gputide.models.errors import ModelsError
 from gputide.models.training.run_folder import read_outcome, remove_checkpoints
 from gputide.recording import telemetry
@@ -44,6 +47,8 @@ _THREADS = 8
 # A quarter of a year's nights.
 _KEPT_RETRAININGS = 90
 _EVENTS = "events.parquet"
+# In the folder of a job with requirements. It names the upload beside which they are stored.
+_UPLOAD_NAME = "upload.name"
 
 
 def share_job_folder(folder: Path, user: Account) -> None:
@@ -96,6 +101,11 @@ def upload_path(state: StateFolder, upload: str) -> Path:
     return state.uploads / f"{upload}.tar"
 
 
+def requirements_path(state: StateFolder, upload: str) -> Path:
+    """A job's requirements may hold secrets, so they stay off the shared folder."""
+    return state.uploads / f"{upload}.json"
+
+
 class Workspaces:
     """The jobs' folders. They may hang, so call all but `lease` and `launch` via `in_thread`."""
 
@@ -129,6 +139,8 @@ class Workspaces:
                 self._folder(job, "run").mkdir(parents=True, exist_ok=True)
                 if not self._folder(job, "code").exists():
                     self._unpack(job)
+                if job.requirements and job.upload:
+                    self._note_requirements(job, job.upload)
                 if not job.command and not job.attempts and self._config.model.class_:
                     # Imported here so that commands which only list jobs start quickly.
                     from gputide.models.training.run_folder import pin_code
@@ -143,9 +155,14 @@ class Workspaces:
             raise GputideError(f"its folder could not be prepared: {error}") from error
 
     def listings(self, job_ids: Sequence[str]) -> Wanted:
-        """The data files of each of these jobs that has been prepared."""
-        found = {name: listing_of(self.state.jobs / name / "data") for name in job_ids}
-        return {name: listing for name, listing in found.items() if _EVENTS in listing}
+        """The data files and the packages of each of these jobs that has been prepared."""
+        wanted = {}
+        for job_id in job_ids:
+            if _EVENTS in (data := listing_of(self.state.jobs / job_id / "data")):
+                # A job whose requirements are lost is prepared again, which fails and says so.
+                with contextlib.suppress(GputideError):
+                    wanted[job_id] = JobNeeds(data=data, packages=self._packages(job_id))
+        return wanted
 
     def lease(
         self, job: Job, gpus: list[str], cluster: LoanCluster, copy: StagedCopy
@@ -259,6 +276,26 @@ class Workspaces:
         agent = self._config.agent
         if job.command and self._config.site.hosts and agent.user not in (None, agent.job_user):
             share_job_folder(self.state.jobs / job.id, job_account(agent.job_user))
+
+    def _note_requirements(self, job: Job, upload: str) -> None:
+        self._requirements(upload)
+        if not (note := self._folder(job, _UPLOAD_NAME)).exists():
+            write_atomically(note, upload.encode())
+
+    def _packages(self, job_id: str) -> PackageRequest | None:
+        try:
+            upload = (self.state.jobs / job_id / _UPLOAD_NAME).read_text()
+        except FileNotFoundError:
+            return None
+        env = JobVariables(self.state.root).load(job_id) or {}
+        return PackageRequest(requirements=self._requirements(upload), upload=upload, env=env)
+
+    def _requirements(self, upload: str) -> Requirements:
+        path = requirements_path(self.state, upload)
+        try:
+            return Requirements.model_validate_json(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            raise GputideError("its requirements are lost; submit it again") from None
 
     def _unpack(self, job: Job) -> None:
         partial = self._folder(job, "code.partial")
