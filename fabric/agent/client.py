@@ -45,7 +45,7 @@ class AgentClient:
         return HostStatus.model_validate(await self._call("GET", "/host"))
 
     async def preflight(self) -> Preflight:
-        reply = await self._call("GET", "/preflight", timeout_s=_CHANGE_TIMEOUT_S)
+        reply = await self._call("GET", "/preflight", timeout_s=_HOT_PLUG_TIMEOUT_S)
         return Preflight.model_validate(reply)
 
     async def claim(self) -> None:

@@ -1,8 +1,9 @@
 """What /sys and /proc show: the PCI bus, the GPUs on it, and the processes that have one open.
 
-Nothing here writes, or opens a GPU.
+Nothing here writes, or opens a GPU. The one file whose reading calls a GPU is read by a child.
 """
 
+import contextlib
 import errno
 import re
 from collections.abc import Collection, Mapping
@@ -11,12 +12,14 @@ from pathlib import Path
 
 from gputide.base.errors import HostError
 from gputide.fabric.errors import HeldError
+from gputide.fabric.hardware.commands import OverdueError, Shell, real_shell
 from gputide.fabric.telemetry.processes import descriptor_targets
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _NVIDIA = b"0x10de"
 _DISPLAY_CLASS = b"0x03"
 _BRIDGE_CLASS = "0x0604"
+_INFORMATION_S = 3
 
 PERSISTENCED = "nvidia-persiste"  # the kernel keeps 15 characters of a name
 
@@ -75,6 +78,15 @@ class Device:
             return (self.path / "driver").readlink().name
         except OSError:
             return None
+
+    @property
+    def binding(self) -> tuple[int, int] | None:
+        """A mark that changes whenever a driver is bound, and so with each GPU at this address."""
+        try:
+            link = (self.path / "driver").lstat()
+        except OSError:
+            return None
+        return link.st_ino, link.st_mtime_ns
 
     @property
     def being_removed(self) -> bool:
@@ -152,8 +164,16 @@ def hotplug_slots(root: Path) -> list[str]:
     return [read_text(slot / "address") for slot in slots if (slot / "adapter").exists()]
 
 
-def in_virtual_machine(root: Path) -> bool:
-    return "hypervisor" in read_text(root / "proc/cpuinfo").split()
+def module_is_loaded(root: Path, module: str) -> bool:
+    return (root / "sys/module" / module).exists()
+
+
+def modeset_is_on(root: Path) -> bool | None:
+    """Whether `nvidia_drm` holds every GPU inside the kernel. None if only root could tell."""
+    if not module_is_loaded(root, "nvidia_drm"):
+        return False
+    setting = read_text(root / "sys/module/nvidia_drm/parameters/modeset")
+    return setting == "Y" if setting else None
 
 
 @dataclass(frozen=True)
@@ -174,23 +194,33 @@ class Gpu:
         return device.driver == "nvidia" and not device.being_removed and device.answers
 
 
-def list_gpus(root: Path) -> list[Gpu]:
+def gpu_devices(root: Path) -> list[Device]:
     try:
-        on_bus = _nvidia_gpus(root)
+        return _nvidia_gpus(root)
     except OSError as error:
         raise HostError(
             f"Cannot list the PCI bus at {error.filename} ({error.strerror}); "
             "run gputide on the host itself, with sysfs mounted."
         ) from error
-    return [_named(root, device) for device in on_bus]
+
+
+def list_gpus(root: Path, shell: Shell | None = None) -> list[Gpu]:
+    return [identify(root, device, shell or real_shell()) for device in gpu_devices(root)]
 
 
 def device_node(root: Path, minor: int) -> Path:
     return root / f"dev/nvidia{minor}"
 
 
-def _named(root: Path, device: Device) -> Gpu:
-    text = read_text(root / "proc/driver/nvidia/gpus" / device.address / "information")
+def identify(root: Path, device: Device, shell: Shell) -> Gpu:
+    """Asks the driver for a GPU's UUID and minor number. A GPU that hangs has neither.
+
+    From driver 580 on, reading its `information` file calls the GPU, so a child does that.
+    """
+    file, text = root / "proc/driver/nvidia/gpus" / device.address / "information", ""
+    if file.exists():
+        with contextlib.suppress(OverdueError):
+            text = shell.within(_INFORMATION_S).attempt("cat", str(file)).out
     fields = {k: v.strip() for k, _, v in (line.partition(":") for line in text.splitlines())}
     uuid, minor = fields.get("GPU UUID", ""), fields.get("Device Minor", "")
     return Gpu(

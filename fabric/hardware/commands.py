@@ -6,6 +6,7 @@ Each runs in a child process, because it may block in the kernel for good.
 import os
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ RUN_FOLDER = "run/gputide-hotplug"
 DRIVER_LOCK = "driver.lock"
 
 _OTHER_PROCESS_S = 5
+_MOVING = "This host is busy moving other GPUs; try again."
 
 
 class OverdueError(HostError):
@@ -123,6 +125,11 @@ class Shell:
         return True
 
 
+def real_shell(run: CommandRunner = run_command) -> Shell:
+    """A shell on the real clock. It has no time until `within` gives it some."""
+    return Shell(run, time.monotonic, time.sleep, until_s=time.monotonic())
+
+
 class BusyError(HostError):
     """Nothing was changed, and another try may succeed."""
 
@@ -138,24 +145,51 @@ class HostLock:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._mutex = threading.Lock()
+        self._sharers = 0
+        self._sharers_changed = threading.Condition()
 
     @contextmanager
     def held(self, shell: Shell, wait_s: float) -> Iterator[Shell]:
+        until_s = time.monotonic() + wait_s
         if not self._mutex.acquire(timeout=max(wait_s, 0)):
-            raise BusyError("This host is busy moving other GPUs; try again.")
+            raise BusyError(_MOVING)
         try:
-            descriptor = self._open()
-            try:
-                if not shell.wait_for(lambda: try_lock(descriptor), min(wait_s, _OTHER_PROCESS_S)):
-                    raise BusyError(
-                        "An earlier command is stuck in the kernel or in NVIDIA's driver; "
-                        f"`fuser -v {self._path}` names it. Restart the host if it does not end."
-                    )
-                yield shell.holding(descriptor)
-            finally:
-                os.close(descriptor)  # to unlock would take the lock from a stuck child too
+            with self._sharers_changed:
+                self._sharers_changed.wait_for(
+                    lambda: not self._sharers, until_s - time.monotonic()
+                )
+            with self._file_locked(shell, min(wait_s, _OTHER_PROCESS_S), shared=False) as locked:
+                yield locked
         finally:
             self._mutex.release()
+
+    @contextmanager
+    def shared(self, shell: Shell, wait_s: float) -> Iterator[Shell]:
+        """Holds it beside others who only look. It gives way to a thread that waits in `held`."""
+        with self._sharers_changed:
+            if self._mutex.locked():
+                raise BusyError(_MOVING)
+            self._sharers += 1
+        try:
+            with self._file_locked(shell, wait_s, shared=True) as locked:
+                yield locked
+        finally:
+            with self._sharers_changed:
+                self._sharers -= 1
+                self._sharers_changed.notify_all()
+
+    @contextmanager
+    def _file_locked(self, shell: Shell, wait_s: float, *, shared: bool) -> Iterator[Shell]:
+        descriptor = self._open()
+        try:
+            if not shell.wait_for(lambda: try_lock(descriptor, shared=shared), wait_s):
+                raise BusyError(
+                    "An earlier command is stuck in the kernel or in NVIDIA's driver; "
+                    f"`fuser -v {self._path}` names it. Restart the host if it does not end."
+                )
+            yield shell.holding(descriptor)
+        finally:
+            os.close(descriptor)  # to unlock would take the lock from a stuck child too
 
     def _open(self) -> int:
         try:

@@ -19,7 +19,6 @@ from gputide.fabric.hardware.bus import (
     find_holders,
     held,
     hotplug_slots,
-    in_virtual_machine,
     nodes_of,
 )
 from gputide.fabric.hardware.commands import BusyError, OverdueError, Shell
@@ -215,20 +214,21 @@ class Removal:
     def _take_off_bus(self, shell: Shell, gpu: Gpu, *, last: bool) -> None:
         # A GPU that is lost or has no driver takes no commands; the kernel can still remove it.
         steerable = gpu.working and gpu.uuid is not None
-        if steerable and not nvidia.is_draining(shell, gpu):
-            steerable = self._drain(shell, gpu)
+        must_drain = steerable and not nvidia.is_draining(shell, gpu)
+        drained = must_drain and self._drain(shell, gpu, last=last)
         # Also catches one that opened it just before the drain.
         self._require_no_holder(shell, gpu, last=last)
+        if not drained:
+            nvidia.unload_drm(self._host, shell, last=last)
         if gpu.minor is not None:
             _delete_node(self._host, gpu.minor)
         if last:
-            nvidia.unload_upper_modules(self._host, shell)
+            nvidia.unload_uvm(self._host, shell)
         if shell.left_s < _LEAST_FOR_REMOVAL_S:
             raise BusyError(f"Too little time was left to remove {self._uuid}; try again.")
         for function in gpu.device.other_functions:
             shell.trigger(function.path / "remove")
-        if steerable and not last and not in_virtual_machine(self._host.root):
-            shell.run("nvidia-smi", "drain", "-p", gpu.address, "-r")
+        # Not `nvidia-smi drain -r`, which also shuts down the port's link for the next GPU.
         if gpu.device.present and not gpu.device.being_removed:
             shell.trigger(gpu.device.path / "remove")
         if not shell.wait_for(lambda: not gpu.device.present, _VANISH_S):
@@ -237,7 +237,7 @@ class Removal:
                 "look for NVRM and pcieport lines in the kernel's log."
             )
 
-    def _drain(self, shell: Shell, gpu: Gpu) -> bool:
+    def _drain(self, shell: Shell, gpu: Gpu, *, last: bool) -> bool:
         """Puts the GPU in NVIDIA's drain state. Returns False if NVML cannot reach it."""
         view = nvidia.ask_nvml(shell, [gpu]).get(gpu.address)
         if view is None or view.reading.get("lost"):
@@ -246,8 +246,9 @@ class Removal:
             holders = self._holders(gpu, view.pids)
             # The daemon would let go in the next step.
             raise held(self._uuid, {pid: n for pid, n in holders.items() if n != PERSISTENCED})
-        nvidia.set_persistence(shell, self._uuid, on=False)
+        nvidia.try_persistence(shell, self._uuid, on=False)
         self._require_no_holder(shell, gpu, last=False)
+        nvidia.unload_drm(self._host, shell, last=last)
         nvidia.set_draining(shell, gpu, on=True)
         return True
 

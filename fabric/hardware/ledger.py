@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from gputide.base.errors import HostError
 from gputide.base.files import write_atomically
-from gputide.fabric.hardware.bus import Gpu, list_gpus
-from gputide.fabric.hardware.commands import DRIVER_LOCK, HostLock
+from gputide.fabric.hardware.bus import Device, Gpu, gpu_devices, identify
+from gputide.fabric.hardware.commands import DRIVER_LOCK, BusyError, HostLock, Shell
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,6 @@ class Location(msgspec.Struct, frozen=True):
 class _Stored(msgspec.Struct):
     version: Literal[1] = 1
     places: dict[str, Location] = {}
-    unloaded_modules: tuple[str, ...] = ()
 
 
 class Ledger:
@@ -61,10 +60,6 @@ class Ledger:
     @property
     def places(self) -> dict[str, Location]:
         return dict(self._stored.places)
-
-    @property
-    def unloaded_modules(self) -> tuple[str, ...]:
-        return self._stored.unloaded_modules
 
     def note_seen(self, gpus: Sequence[Gpu]) -> None:
         with suppress(HostError), self._changing() as stored:
@@ -101,9 +96,12 @@ class Ledger:
             if location and location.address in on_bus:
                 stored.places[uuid] = replace(location, released_at_s=None, bystanders=())
 
-    def note_unloaded(self, modules: Sequence[str]) -> None:
-        with self._changing() as stored:
-            stored.unloaded_modules = tuple(dict.fromkeys(modules))
+    def may_be_released(self, gpu: Gpu) -> bool:
+        """Whether it is a released GPU that the kernel has added again, or may be one."""
+        released = {uuid: at for uuid, at in self.places.items() if at.released_at_s is not None}
+        if gpu.uuid:
+            return gpu.uuid in released
+        return any(at.port == str(gpu.device.path.parent) for at in released.values())
 
     @contextmanager
     def _changing(self) -> Iterator[_Stored]:
@@ -125,8 +123,13 @@ class Ledger:
 class HotplugState:
     """What arrival, removal and monitoring share: one host's file tree, ledger and locks."""
 
-    def __init__(self, root: Path, folder: Path) -> None:
+    def __init__(self, root: Path, folder: Path, shell: Shell) -> None:
         self.root = root
+        self.folder = folder
+        self._shell = shell
+        self._identifying = threading.Lock()
+        # Each named GPU, by its device's path, with the binding for which that name holds.
+        self._named: dict[Path, tuple[object, Gpu]] = {}
         self.ledger = Ledger(folder / "ledger.json")
         # Held by whatever opens or changes a GPU.
         self.driver_lock = HostLock(folder / DRIVER_LOCK)
@@ -135,12 +138,28 @@ class HotplugState:
 
     def gpus(self) -> list[Gpu]:
         """Every NVIDIA GPU on the bus. One that is lost or half removed keeps its last name."""
-        gpus = list_gpus(self.root)
+        gpus = [self._identified(device) for device in gpu_devices(self.root)]
         self.ledger.note_seen(gpus)
         return [gpu if gpu.uuid else self._remembered(gpu) for gpu in gpus]
 
     def find(self, uuid: str) -> Gpu | None:
         return next((gpu for gpu in self.gpus() if gpu.uuid == uuid), None)
+
+    def _identified(self, device: Device) -> Gpu:
+        """The driver is asked only until it names a GPU, and never while an earlier read hangs."""
+        binding = device.binding
+        known_for, gpu = self._named.get(device.path, (None, Gpu(device, None, None)))
+        if binding and binding == known_for:
+            return gpu
+        gpu, reading = (
+            Gpu(device, None, None),
+            HostLock(self.folder / f"name-{device.address}.lock"),
+        )
+        with self._identifying, suppress(BusyError), reading.held(self._shell, 0) as shell:
+            gpu = identify(self.root, device, shell)
+        if gpu.uuid:
+            self._named[device.path] = binding, gpu
+        return gpu
 
     def _remembered(self, gpu: Gpu) -> Gpu:
         # A healthy GPU with no name may be a newcomer at an old address.

@@ -10,14 +10,17 @@ import msgspec
 
 from gputide.base.errors import HostError
 from gputide.fabric.hardware import nvml_probe
-from gputide.fabric.hardware.bus import Gpu, device_node
+from gputide.fabric.hardware.bus import Gpu, device_node, modeset_is_on, module_is_loaded
 from gputide.fabric.hardware.commands import Shell
 from gputide.fabric.hardware.ledger import HotplugState
 
 log = logging.getLogger(__name__)
 
-# These kernel modules keep the host's last GPU open.
-_UPPER_MODULES = ("nvidia_drm", "nvidia_uvm")
+MODESET_OFF = (
+    "Stop any display server, put `options nvidia_drm modeset=0` in "
+    "/etc/modprobe.d/zz-gputide.conf, take `nvidia-drm.modeset=1` off the kernel's command line, "
+    "rebuild the initramfs, and restart the host."
+)
 _CONTROL_MINOR = 255
 
 
@@ -47,15 +50,35 @@ def set_draining(shell: Shell, gpu: Gpu, *, on: bool) -> None:
     shell.run("nvidia-smi", "drain", "-p", gpu.address, "-m", str(int(on)))
 
 
-def set_persistence(shell: Shell, uuid: str, *, on: bool) -> None:
-    shell.run("nvidia-smi", "-i", uuid, "-pm", str(int(on)))
+def try_persistence(shell: Shell, uuid: str, *, on: bool = True) -> None:
+    """Goes on if it fails, as it does for a GPU that came after nvidia-persistenced started."""
+    result = shell.attempt("nvidia-smi", "-i", uuid, "-pm", str(int(on)))
+    if result.code and on:
+        log.warning("%s works, but starts slowly without persistence: %s", uuid, result.complaint)
+    elif result.code:
+        log.info("The persistence of %s was not turned off: %s", uuid, result.complaint)
 
 
-def unload_upper_modules(host: HotplugState, shell: Shell) -> None:
-    loaded = [name for name in _UPPER_MODULES if _is_loaded(host.root, name)]
-    host.ledger.note_unloaded([*host.ledger.unloaded_modules, *loaded])
-    for name in loaded:
-        shell.run("rmmod", name)  # `modprobe -r` would take the main module along
+def unload_drm(host: HotplugState, shell: Shell, *, last: bool) -> None:
+    """Unloads `nvidia_drm`, which holds a host's last GPU, and with modeset every GPU.
+
+    It is not loaded again: CUDA does not need it.
+    """
+    if not module_is_loaded(host.root, "nvidia_drm"):
+        return
+    holds = last or modeset_is_on(host.root) is not False
+    result = shell.attempt("rmmod", "nvidia_drm")  # `modprobe -r` would take the main module along
+    if result.code and holds:
+        raise HostError(
+            f"nvidia_drm holds the GPU inside the kernel, and did not unload: {result.complaint}. "
+            f"{MODESET_OFF}"
+        )
+
+
+def unload_uvm(host: HotplugState, shell: Shell) -> None:
+    """Unloads `nvidia_uvm`, which keeps the host's last GPU open."""
+    if module_is_loaded(host.root, "nvidia_uvm"):
+        shell.run("rmmod", "nvidia_uvm")
 
 
 def identify_new_gpus(host: HotplugState, shell: Shell) -> None:
@@ -65,7 +88,8 @@ def identify_new_gpus(host: HotplugState, shell: Shell) -> None:
         return [gpu for gpu in host.gpus() if gpu.uuid is None]
 
     # The module does not load on a host that boots with no GPU.
-    if any(gpu.device.driver is None for gpu in nameless()) and not _is_loaded(host.root, "nvidia"):
+    unbound = any(gpu.device.driver is None for gpu in nameless())
+    if unbound and not module_is_loaded(host.root, "nvidia"):
         shell.attempt("modprobe", "nvidia")
     if startable := [gpu for gpu in nameless() if gpu.working]:
         for gpu in startable:
@@ -80,11 +104,9 @@ def job_nodes(root: Path, minor: int) -> list[Path]:
 
 
 def put_in_service(host: HotplugState, shell: Shell, gpu: Gpu) -> None:
-    """Undoes each step of a release short of the removal, whichever of them were taken."""
-    for name in dict.fromkeys(["nvidia_uvm", *host.ledger.unloaded_modules]):
-        if not _is_loaded(host.root, name):
-            shell.run("modprobe", name)
-    host.ledger.note_unloaded([])
+    """Undoes each step of a release that keeps CUDA away, whichever of them were taken."""
+    if not module_is_loaded(host.root, "nvidia_uvm"):
+        shell.run("modprobe", "nvidia_uvm")
     if gpu.minor is not None and not device_node(host.root, gpu.minor).exists():
         shell.run("nvidia-modprobe", "-c", str(gpu.minor))
     if not (host.root / "dev/nvidiactl").exists():
@@ -93,13 +115,3 @@ def put_in_service(host: HotplugState, shell: Shell, gpu: Gpu) -> None:
     shell.run("nvidia-modprobe", "-u", "-c", "0")
     if is_draining(shell, gpu):
         set_draining(shell, gpu, on=False)
-
-
-def try_persistence(shell: Shell, uuid: str) -> None:
-    result = shell.attempt("nvidia-smi", "-i", uuid, "-pm", "1")
-    if result.code:
-        log.warning("%s works, but starts slowly without persistence: %s", uuid, result.complaint)
-
-
-def _is_loaded(root: Path, module: str) -> bool:
-    return (root / "sys/module" / module).exists()

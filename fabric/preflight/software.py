@@ -1,7 +1,6 @@
 """Checks of the driver, its tools, and what else runs on the host."""
 
 import re
-from contextlib import nullcontext
 
 from gputide.fabric.findings import Outcome, failed, ok, skipped, warning
 from gputide.fabric.hardware.bus import (
@@ -10,22 +9,17 @@ from gputide.fabric.hardware.bus import (
     describe,
     entries,
     find_holders,
+    modeset_is_on,
     nodes_of,
     pids,
     read_text,
 )
-from gputide.fabric.hardware.commands import (
-    DRIVER_LOCK,
-    NOT_INSTALLED,
-    RUN_FOLDER,
-    HostLock,
-    OverdueError,
-)
-from gputide.fabric.preflight.host import CheckedHost
+from gputide.fabric.hardware.commands import NOT_INSTALLED, OverdueError
+from gputide.fabric.hardware.nvidia import MODESET_OFF
+from gputide.fabric.preflight.host import OPEN_ALL_S, CheckedHost
 
 _LEAST_DRIVER_BY_CUDA = {12: 525, 13: 580}
 _INSTALL = "Install NVIDIA's data-centre driver with its tools, and restart the host."
-_SMI_S = 20  # without persistence, it has to start each GPU
 # These open each GPU that they find, for as long as they run.
 _MONITORS = ("nv-hostengine", "dcgm-exporter", "nvidia-cuda-mps", "nv-fabricmanage", "nvtop")
 _DISPLAY_SERVERS = ("Xorg", "X", "Xwayland", "gnome-shell", "kwin_wayland")
@@ -38,7 +32,7 @@ def check_driver(host: CheckedHost) -> Outcome:
         installed = host.ask("modinfo", "-F", "version", "nvidia")
         if installed.code:
             return failed("NVIDIA's driver is not loaded, and modinfo does not find it.", _INSTALL)
-        if host.gpus:
+        if host.gpus or not host.moves_gpus:
             return failed(
                 "NVIDIA's driver is installed but not loaded.",
                 "Run `modprobe nvidia`. If that fails, look for NVRM in the kernel's log.",
@@ -57,18 +51,13 @@ def check_driver(host: CheckedHost) -> Outcome:
 
 
 def check_nvidia_smi(host: CheckedHost) -> Outcome:
-    shell = host.shell.within(_SMI_S)
-    lock = host.root / RUN_FOLDER / DRIVER_LOCK
-    # It opens every GPU, so it takes its turn with the agent's hot-plug.
-    with_agent = host.is_root and lock.exists()
-    with HostLock(lock).held(shell, wait_s=3) if with_agent else nullcontext(shell) as turn:
-        try:
-            result = turn.attempt("nvidia-smi", "-L")
-        except OverdueError:
-            return failed(
-                f"nvidia-smi did not answer in {_SMI_S} s.",
-                "Look for NVRM and Xid in the kernel's log, and restart the host.",
-            )
+    try:
+        result = host.open_gpus(OPEN_ALL_S, "nvidia-smi", "-L")
+    except OverdueError:
+        return failed(
+            f"nvidia-smi did not answer in {OPEN_ALL_S} s.",
+            "Look for NVRM and Xid in the kernel's log, and restart the host.",
+        )
     if result.code == NOT_INSTALLED:
         return failed("nvidia-smi is not installed.", _INSTALL)
     if result.code and not host.gpus:
@@ -128,11 +117,32 @@ def check_holders(host: CheckedHost) -> Outcome:
     if not host.is_root:
         return skipped("No known monitor runs. Only root can see what else has a GPU open.")
     detail = "No known monitor or display server holds a GPU."
-    if PERSISTENCED in running.values():
-        detail += " nvidia-persistenced runs, and is told to let go in each release."
     if others := {pid: name for pid, name in holding.items() if name != PERSISTENCED}:
         detail += f" A GPU is open now in {describe(others)}."
     return ok(detail)
+
+
+def check_modeset(host: CheckedHost) -> Outcome:
+    if (is_on := modeset_is_on(host.root)) is None:
+        return skipped("nvidia_drm is loaded, and only root can read whether its modeset is on.")
+    if is_on:
+        return failed(
+            "nvidia_drm has modeset on, and so holds every GPU inside the kernel. No GPU can "
+            "leave while a console or a display keeps that module loaded.",
+            MODESET_OFF,
+        )
+    return ok("nvidia_drm is not loaded, or has modeset off.")
+
+
+def check_persistence(host: CheckedHost) -> Outcome:
+    if any(command_name(host.root, pid) == PERSISTENCED for pid in pids(host.root)):
+        return warning(
+            "nvidia-persistenced runs. It knows only the GPUs that were here when it started, so "
+            "one that arrives has no persistence, and takes seconds to open each time.",
+            "Run `systemctl disable --now nvidia-persistenced`, and mask it if udev starts it "
+            "again. gputide turns persistence on for each GPU that it admits.",
+        )
+    return ok("nvidia-persistenced does not run, so each GPU that arrives gets persistence.")
 
 
 def check_gpudirect_storage(host: CheckedHost) -> Outcome:

@@ -12,7 +12,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gputide.base.errors import HostError, UsageError
@@ -23,6 +23,7 @@ from gputide.config.state import StateFolder
 from gputide.fabric.agent.host import job_account
 from gputide.fabric.agent.messages import Preflight
 from gputide.fabric.findings import Finding
+from gputide.fabric.hardware.bus import gpu_devices
 from gputide.fabric.preflight.checks import check_host
 from gputide.runtime.layout import agent_account
 from gputide.serving.triton.installation import TritonError, check_triton
@@ -30,33 +31,43 @@ from gputide.serving.triton.installation import TritonError, check_triton
 _LEAST_FREE_BYTES = 5_000_000_000
 
 
-def preflight(config: Config, name: str) -> Preflight:
-    findings = [*_hardware(config, name), *_triton(config)]
+def preflight(config: Config, name: str | None, gpus: Sequence[str] = ()) -> Preflight:
+    """Checks the host `name`, or with None the one machine of a site that lists no hosts.
+
+    `gpus` are the UUIDs that such a machine is to use. Without them, all of its GPUs are checked.
+    """
+    if name is None:
+        return Preflight(findings=[*_own_gpus(gpus), *_triton(config)], versions=versions())
+    trains = name == config.site.training_host or not config.chassis.moves_gpus
+    account, users = None, []
     try:
         account = agent_account(config)
     except (UsageError, HostError) as error:
-        findings.append(
-            Finding("user", "failed", str(error), "run this as root, with agent.user set")
-        )
+        users.append(Finding("user", "failed", str(error), "run this as root, with agent.user set"))
     else:
-        findings += [_rights(config, account)] if account else []
-        if account and name == config.site.training_host:
-            findings.append(_job_rights(config))
-        findings += (
-            [_shared_folder(config.site.shared_dir, account)] if config.site.shared_dir else []
-        )
-    if name == config.site.training_host:
+        users += [_rights(config, account)] if account else []
+        users += [_job_rights(config)] if account and trains else []
+        users += [_shared_folder(config.site.shared_dir, account)] if config.site.shared_dir else []
+    findings = [*_hardware(config, name, account), *_triton(config), *users]
+    if trains:
         findings += [check_folder("data-disk", folder) for folder in config.agent.data_dirs]
     return Preflight(findings=findings, versions=versions())
 
 
-def _hardware(config: Config, name: str) -> list[Finding]:
+def _own_gpus(gpus: Sequence[str]) -> list[Finding]:
+    if not (count := len(gpus) or len(gpu_devices(Path("/")))):
+        return [Finding("hardware", "skipped", "this machine has no NVIDIA GPU")]
+    return [*check_host(gpus, count, moves_gpus=False), _torch_build()]
+
+
+def _hardware(config: Config, name: str, account: Account | None) -> list[Finding]:
     if config.simulated:
         return [Finding("hardware", "skipped", "its GPUs and PCIe bus are simulated")]
     site = config.site
     own = [uuid for host in site.hosts if host.name == name for uuid in host.gpus.values()]
     most = sum(len(host.gpus) for host in site.hosts) if name == site.training_host else len(own)
-    return [*check_host(own, most), _torch_build(importlib.metadata.version("torch"))]
+    found = check_host(own, most, moves_gpus=config.chassis.moves_gpus, account=account)
+    return [*found, _torch_build()]
 
 
 def _triton(config: Config) -> list[Finding]:
@@ -68,7 +79,8 @@ def _triton(config: Config) -> list[Finding]:
     return [Finding("triton", "ok", f"{folder} runs")] if folder else []
 
 
-def _torch_build(version: str) -> Finding:
+def _torch_build() -> Finding:
+    version = importlib.metadata.version("torch")
     if version.endswith("+cpu"):
         return Finding("torch", "failed", f"torch {version} has no CUDA", "install its CUDA build")
     return Finding("torch", "ok", f"torch {version} is not the CPU build")

@@ -1,13 +1,17 @@
 """A kernel, a driver and their commands, in virtual time, over a FakeTree.
 
 It refuses steps out of order, blocks the removal of an open GPU, gives out the lowest free minor,
-keeps drain states by address, and knows no UUID until a GPU has been started.
+keeps drain states by address, and knows no UUID until a GPU has been started. As in NVIDIA's
+source, `nvidia_drm` with modeset holds every GPU, `drain -r` shuts the port's link down, and
+nvidia-persistenced knows only the GPUs that were there when it started.
 """
 
+import itertools
 import json
 import os
 import shutil
 import sys
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,6 +39,11 @@ class Card:
     computing: list[int] = field(default_factory=list)
     # By the kernel, or from another PID namespace: no search finds it.
     held_unseen: bool = False
+    # How long it takes to open without persistence.
+    cold_open_s: float = 3
+    mig: bool = False
+    compute_mode: int = 0
+    ecc_errors: int = 0
 
     @property
     def address(self):
@@ -49,6 +58,13 @@ class FakeMachine(FakeTree):
         self.draining = set()
         self.steps = []
         self.nvml_open = False
+        # The addresses that NVML has opened, and what the opening took in the present command.
+        self.opened = set()
+        self.opening_s = 0
+        self.daemon_knows = None
+        self.dead_slots = set()
+        self._one_command = threading.RLock()
+        self._bindings = itertools.count()
         self.before = lambda step: None
         self.refuses = None
         self.hangs = None
@@ -56,6 +72,7 @@ class FakeMachine(FakeTree):
         self._stuck_locks = []
         for module in ("nvidia", "nvidia_uvm", "nvidia_drm"):
             (root / "sys/module" / module).mkdir()
+        self.set_modeset("Y")
         self.write(root / "dev", {"nvidiactl": "", "nvidia-uvm": ""})
         for slot, uuid in enumerate(uuids):
             self.appear(self.attach(uuid, slot))
@@ -94,7 +111,24 @@ class FakeMachine(FakeTree):
     def node(self, card):
         return self.root / f"dev/nvidia{card.minor}"
 
+    def set_modeset(self, value):
+        self.write(self.root / "sys/module/nvidia_drm", {"parameters/modeset": value})
+
+    def start_persistenced(self):
+        self.daemon_knows = set(self.cards)
+        for card in self.cards.values():
+            self._persist(card, on=True)
+
+    def hang(self, card):
+        """From driver 580 on, a read of its `information` calls the GPU, and so never returns."""
+        (file := self._procfs(card) / "information").unlink()
+        os.mkfifo(file)
+        card.cold_open_s = float("inf")
+        card.persistent = False
+
     def appear(self, card):
+        if card.slot in self.dead_slots:
+            return
         files = {"vendor": "0x10de", "class": "0x030200", "remove": "", "config": b"\xde\x10"}
         self.add_device(card.path, files | link(card.width) | {"resource": gpu_resources()})
         if self.loaded("nvidia"):
@@ -140,27 +174,35 @@ class FakeMachine(FakeTree):
     def _bind(self, card):
         card.minor = min(set(range(9)) - {other.minor for other in self.cards.values()})
         (card.path / "driver").symlink_to("../drivers/nvidia")
+        # sysfs never gives a link's inode number to the next one, but this disk may.
+        os.utime(card.path / "driver", (0, next(self._bindings)), follow_symlinks=False)
         self._describe(card, "GPU-????")
 
     def _describe(self, card, uuid):
         text = f"Model: \t A100\nGPU UUID: \t {uuid}\nDevice Minor: \t {card.minor}"
-        self.write(self._procfs(card), {"information": text})
+        if not (self._procfs(card) / "information").is_fifo():
+            self.write(self._procfs(card), {"information": text})
 
     def _persist(self, card, *, on):
         card.persistent = on
         self.end_process(500 + card.slot)
-        if on:
+        if on and self.daemon_knows is not None:
             self.add_process(500 + card.slot, "nvidia-persiste", opens=self.node(card))
 
     def _remove(self, card):
         (card.path / "remove").unlink()
         last = len(self._on_bus()) == 1 and card.minor is not None
         pinned = last and (self.loaded("nvidia_uvm") or self.loaded("nvidia_drm"))
+        pinned |= card.minor is not None and self._modeset()
         if card.held_unseen or card.persistent or self.nvml_open or pinned:
             (card.path / "driver").unlink()
             shutil.rmtree(self._procfs(card))
             raise TimeoutError
         self._finish_removal(card)
+
+    def _modeset(self):
+        file = self.root / "sys/module/nvidia_drm/parameters/modeset"
+        return file.exists() and file.read_text() == "Y\n"
 
     def _finish_removal(self, card):
         self.unbind(card)
@@ -169,8 +211,10 @@ class FakeMachine(FakeTree):
     # Commands
 
     def run(self, argv, timeout_s, locks=()):
+        if argv[0] == "cat":
+            return self._read(Path(argv[1]), locks)
         if argv[0] == sys.executable:
-            step, act = "nvml", lambda: json.dumps(probe(FakeNvml(self), argv[3:]))
+            step, act = "nvml", lambda: self._probe(argv[3:], timeout_s)
         elif argv[0] == "sh":
             file = Path(argv[-1])
             step, act = f"{file.name} {file.parent.name}", lambda: self._trigger(file)
@@ -183,12 +227,30 @@ class FakeMachine(FakeTree):
         try:
             if step == self.hangs:
                 raise TimeoutError
-            out = act()
+            with self._one_command:
+                out = act()
         except TimeoutError:
             self._stuck_locks += [os.dup(lock) for lock in locks]
-            self.now_s += timeout_s
+            self.now_s += 0 if step == "nvml" else timeout_s  # polls run side by side
             raise OverdueError(f"{step} did not finish") from None
         return out if isinstance(out, CommandResult) else CommandResult(0, out or "")
+
+    def _read(self, file, locks):
+        if file.is_fifo():
+            self.steps.append("hung read")
+            self._stuck_locks += [os.dup(lock) for lock in locks]
+            raise OverdueError("cat did not finish")
+        with self._one_command:
+            return CommandResult(0, file.read_text()) if file.exists() else CommandResult(1)
+
+    def _probe(self, addresses, timeout_s):
+        self.opening_s = 0
+        found = probe(FakeNvml(self), addresses)
+        if self.opening_s == float("inf"):
+            raise TimeoutError
+        if self.opening_s > timeout_s:
+            raise OverdueError("nvml did not finish")
+        return json.dumps(found)
 
     def _trigger(self, file):
         if file.name == "remove":
@@ -206,9 +268,11 @@ class FakeMachine(FakeTree):
             case "nvidia-smi", "-i", uuid, "-pm", mode:
                 if self.cards[uuid].address in self.draining:
                     return CommandResult(6, "No devices were found")
+                if self.daemon_knows is not None and uuid not in self.daemon_knows:
+                    return CommandResult(255, "Unable to set persistence mode: Unknown Error")
                 self._persist(self.cards[uuid], on=mode == "1")
             case "rmmod", module:
-                (self.root / "sys/module" / module).rmdir()
+                shutil.rmtree(self.root / "sys/module" / module)
             case "modprobe", module:
                 (self.root / "sys/module" / module).mkdir()
                 for card in self._on_bus() if module == "nvidia" else []:
@@ -231,6 +295,7 @@ class FakeMachine(FakeTree):
                 self.draining.add(card.address)
             case ["-r"] if draining and len(self._on_bus()) > 1:
                 self._remove(card)
+                self.dead_slots.add(card.slot)
             case _:
                 return CommandResult(19, "In use by another client")
         return None

@@ -19,6 +19,10 @@ class FakeNvml:
     NVML_TEMPERATURE_GPU = pynvml.NVML_TEMPERATURE_GPU
     NVML_PCIE_UTIL_RX_BYTES = pynvml.NVML_PCIE_UTIL_RX_BYTES
     NVML_PCIE_UTIL_TX_BYTES = pynvml.NVML_PCIE_UTIL_TX_BYTES
+    NVML_COMPUTEMODE_PROHIBITED = pynvml.NVML_COMPUTEMODE_PROHIBITED
+    NVML_COMPUTEMODE_DEFAULT = pynvml.NVML_COMPUTEMODE_DEFAULT
+    NVML_MEMORY_ERROR_TYPE_UNCORRECTED = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
+    NVML_VOLATILE_ECC = pynvml.NVML_VOLATILE_ECC
     NVMLError = pynvml.NVMLError
     NVMLError_GpuIsLost = pynvml.NVMLError_GpuIsLost
 
@@ -39,7 +43,21 @@ class FakeNvml:
             raise pynvml.NVMLError_NotFound
         if card.lost:
             raise pynvml.NVMLError_GpuIsLost
+        self._machine.opened.add(address)
+        self._machine.opening_s += 0 if card.persistent else card.cold_open_s
         return card
+
+    def nvmlDeviceGetCount(self):
+        return len(self._cards())
+
+    def nvmlDeviceGetHandleByIndex(self, index):
+        return self.nvmlDeviceGetHandleByPciBusId(self._cards()[index].address)
+
+    def _cards(self):
+        return [card for card in self._machine.cards.values() if card.minor is not None]
+
+    def nvmlDeviceGetUUID(self, card):
+        return card.uuid
 
     def nvmlDeviceGetComputeRunningProcesses(self, card):
         return [SimpleNamespace(pid=pid) for pid in card.computing]
@@ -61,3 +79,6 @@ class FakeNvml:
     nvmlDeviceGetMaxPcieLinkWidth = _sensor(16)
     nvmlDeviceGetCurrPcieLinkGeneration = _sensor(4)
     nvmlDeviceGetPcieReplayCounter = _sensor(7)
+    nvmlDeviceGetMigMode = _sensor(lambda card: [int(card.mig)] * 2)  # now, and after a reset
+    nvmlDeviceGetComputeMode = _sensor(lambda card: card.compute_mode)
+    nvmlDeviceGetTotalEccErrors = _sensor(lambda card, kind, counter: card.ecc_errors)

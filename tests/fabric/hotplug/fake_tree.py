@@ -10,8 +10,9 @@ def _range(size, flags):
     return f"{2**40:#x} {2**40 + size - 1:#x} {flags:#x}"
 
 
-def bridge_resources(window):
-    return "\n".join([*[_NONE] * 14, _range(2**24, 0x200), _range(window, 0x102201), _NONE])
+def bridge_resources(window, low=2**24):
+    """`window` is prefetchable, and `low` is not. An empty hot-plug port gets 2 MiB of each."""
+    return "\n".join([*[_NONE] * 14, _range(low, 0x200), _range(window, 0x102201), _NONE])
 
 
 def gpu_resources(*, assigned=True):

@@ -24,14 +24,14 @@ def test_native_hotplug_is_given_time_and_a_second_admit_runs_nothing(pair):
     assert pair.steps == []
 
 
-def test_a_released_gpu_that_was_never_detached_is_taken_back_with_its_modules(single):
+def test_a_released_gpu_that_was_never_detached_is_taken_back(single):
     single.agent().release("GPU-a")
     (single.root / "dev/nvidia-uvm").unlink()
     single.agent().admit("GPU-a")
 
     assert rescans(single) == ["rescan pci"]
     assert single.in_service("GPU-a")
-    assert single.loaded("nvidia_drm")
+    assert not single.loaded("nvidia_drm")  # it would hold the GPU again
     assert (single.root / "dev/nvidia-uvm").exists()
 
 

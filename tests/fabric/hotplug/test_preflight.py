@@ -1,10 +1,16 @@
+import json
 import shutil
+import sys
 
+import pynvml
 import pytest
 
+from gputide.base.processes.account import Account
 from gputide.fabric.hardware.commands import NOT_INSTALLED, CommandResult, OverdueError
 from gputide.fabric.preflight.checks import CHECKS, check_host
+from gputide.fabric.preflight.cuda_probe import read_modes
 from tests.fabric.hotplug.fake_machine import FakeMachine
+from tests.fabric.hotplug.fake_nvml import FakeNvml
 from tests.fabric.hotplug.fake_tree import GIB, bridge_resources, gpu_resources, link
 from tests.paths import ROOT
 
@@ -25,13 +31,16 @@ class Site(FakeMachine):
         self.card = self.cards["GPU-a"]
         self.answers = {"timedatectl": CommandResult(0, "yes\n")}
         self.write(root, {"proc/driver/nvidia/version": VERSION.format("580.95.05")})
-        self.write(self.root_port, {"resource": bridge_resources(256 * GIB)})
+        self.write(self.root_port, {"resource": bridge_resources(256 * GIB, 2**27)})
+        self.write(root, {"proc/cmdline": "ro pci=realloc,hpmmiosize=16M,hpmmioprefsize=128G"})
+        self.set_modeset("N")
+        self.cuda_starts = []
         self.write(self.uplink, {"config": bridge_config(0), **link()})
         for port in self.ports:
             self.write(port, {"resource": bridge_resources(96 * GIB), "config": bridge_config(0)})
 
-    def check(self, gpus=("GPU-a",), most_gpus=2, *, is_root=True):
-        found = check_host(gpus, most_gpus, self.root, self._answer, is_root, lambda: 13)
+    def check(self, gpus=("GPU-a",), most_gpus=2, *, is_root=True, **options):
+        found = check_host(gpus, most_gpus, self.root, self._answer, is_root, lambda: 13, **options)
         return {finding.check: finding for finding in found}
 
     def troubles(self, *arguments, **options):
@@ -39,6 +48,13 @@ class Site(FakeMachine):
         return {f.check: f"{f.status}: {f.detail} {f.fix}" for f in found if f.status != "ok"}
 
     def _answer(self, argv, timeout_s, locks=()):
+        if argv[0] == "cat":
+            return self.run(argv, timeout_s, locks)
+        if argv[0] == sys.executable and "modes" in argv:
+            return CommandResult(0, json.dumps(read_modes(FakeNvml(self))))
+        if argv[0] == sys.executable:
+            self.cuda_starts.append(argv[argv.index("start") + 1 :])
+            return self.answers.get("cuda", CommandResult(0))
         answer = self.answers.get(argv[0], CommandResult(0))
         if answer is None:
             raise OverdueError(f"{argv[0]} did not finish")
@@ -102,7 +118,7 @@ def test_faults_of_the_bus_are_found_with_their_fixes(site):
         site.troubles(most_gpus=8),
         hotplug=("warning", "Take `pcie_ports=compat` off"),
         bus_control=("failed", "sys/bus/pci/rescan"),
-        bar_space=("failed", "8 GPUs need 512 GiB, and the root ports above the GPUs have 256"),
+        bar_space=("failed", "8 GPUs need 512 GiB and 128 MiB that is not prefetchable"),
         kernel_log=("warning", "0000:1b:00.0: BAR 1"),
         acs=("warning", "setpci -s 0000:02:00.0"),
         iommu=("warning", "iommu=pt"),
@@ -120,6 +136,8 @@ def test_a_small_port_is_a_warning_and_a_bar_without_an_address_a_failure(site):
         site.troubles(),
         bar_space=("failed", "BAR without an address"),
         gpus=("failed", "no UUID at 0000:1a:00.0 (driver: none)"),
+        gpu_modes=("skipped", "no GPU"),
+        cuda=("skipped", "no GPU"),
     )
 
 
@@ -162,9 +180,98 @@ def test_what_cannot_be_told_is_skipped_with_the_reason(site):
     )
 
 
-def test_a_host_whose_gpu_is_lent_does_not_fail(site):
+def lend(site):
     site.unbind(site.card)
     site.drop_device(site.card.path)
+
+
+def test_modeset_fails_where_gpus_move(site):
+    site.set_modeset("Y")
+    assert_troubles(site.troubles(), modeset=("failed", "options nvidia_drm modeset=0"))
+
+
+def test_the_persistence_daemon_is_warned_of_where_gpus_move(site):
+    site.start_persistenced()
+    assert_troubles(site.troubles(), persistence=("warning", "disable --now nvidia-persistenced"))
+
+
+def test_a_port_needs_room_for_the_registers_too(site):
+    site.write(site.ports[1], {"resource": bridge_resources(96 * GIB, low=2**21)})
+    assert_troubles(site.troubles(), bar_space=("warning", "hpmmiosize=16M,hpmmioprefsize=128G"))
+
+    site.write(site.root_port, {"resource": bridge_resources(256 * GIB, low=2**24)})
+    assert_troubles(site.troubles(), bar_space=("failed", "32 MiB that is not prefetchable"))
+
+
+def test_a_serving_host_must_have_room_even_if_it_boots_while_its_gpu_is_lent(site):
+    assert site.troubles(most_gpus=1) == {}
+    site.write(site.root, {"proc/cmdline": "ro pci=hpmmioprefsize=128G"})
+    assert_troubles(site.troubles(most_gpus=1), bar_space=("warning", "boots while a GPU is lent"))
+
+    lend(site)
+    assert site.check([], 1)["bar-space"].status == "ok"
+    for port in site.ports:
+        site.write(port, {"resource": bridge_resources(96 * GIB, low=2**21)})
+    finding = site.check([], 1)["bar-space"]
+    assert (finding.status, "hpmmiosize=16M" in finding.fix) == ("warning", True)
+
+
+@pytest.mark.parametrize(
+    ("trait", "value", "status", "words"),
+    [
+        ("mig", True, "failed", "nvidia-smi -i GPU-a -mig 0"),
+        ("compute_mode", pynvml.NVML_COMPUTEMODE_PROHIBITED, "failed", "-c DEFAULT"),
+        ("compute_mode", pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS, "warning", "-c DEFAULT"),
+        ("ecc_errors", 2, "warning", "2 uncorrected ECC errors"),
+    ],
+)
+def test_modes_that_keep_cuda_from_starting_are_found(site, trait, value, status, words):
+    setattr(site.card, trait, value)
+    assert_troubles(site.troubles(), gpu_modes=(status, words))
+
+
+def test_a_card_without_those_modes_passes(site):
+    site.card.has_sensors = False
+    assert site.troubles() == {}
+
+
+def test_cuda_is_started_once_as_the_user_on_a_gpu_that_is_not_in_use(site):
+    site.appear(site.attach("GPU-b", 1))
+    site.start_cards()
+    site.card.computing = [41]
+    user = Account("ray", 900, 900, (), "/")
+    site.answers["cuda"] = CommandResult(1, err="CUDA error: no kernel image is available")
+    found = site.troubles(most_gpus=2, account=user)
+    assert_troubles(found, cuda=("failed", "on GPU-b as ray: CUDA error: no kernel image"))
+    assert site.cuda_starts == [("GPU-b", user.packed())]
+
+
+def test_cuda_is_not_started_beside_a_job_that_has_filled_the_gpu(site):
+    site.card.computing = [41]
+    assert_troubles(site.troubles(), cuda=("skipped", "in use"))
+    assert site.cuda_starts == []
+
+
+def test_a_fixed_gpu_needs_no_hot_plug_and_may_drive_a_display(site):
+    shutil.rmtree(site.root / "sys/bus/pci/slots")
+    site.set_modeset("Y")
+    site.start_persistenced()
+    site.add_process(42, "Xorg", opens=site.node(site.card))
+    site.answers["nvidia-modprobe"] = CommandResult(NOT_INSTALLED)
+    assert site.troubles(most_gpus=1, is_root=False, moves_gpus=False) == {}
+    assert_troubles(
+        site.troubles(["GPU-a", "GPU-b"], 1, moves_gpus=False), gpus=("failed", "not list GPU-b")
+    )
+
+
+def test_only_the_fixed_gpus_that_the_site_uses_are_judged(site):
+    site.appear(site.attach("GPU-b", 1, mig=True))
+    assert site.troubles(["GPU-a"], 1, moves_gpus=False) == {}
+    assert_troubles(site.troubles([], 1, moves_gpus=False), gpu_modes=("failed", "GPU-b"))
+
+
+def test_a_host_whose_gpu_is_lent_does_not_fail(site):
+    lend(site)
     shutil.rmtree(site.root / "proc/driver")
     site.answers |= {
         "modinfo": CommandResult(0, "580.95.05\n"),

@@ -5,8 +5,10 @@ from pathlib import Path
 import pynvml
 import pytest
 
+from gputide.fabric.hardware.bus import list_gpus
 from gputide.fabric.hardware.commands import BusyError, HostLock, OverdueError, Shell, run_command
-from gputide.fabric.hardware.pcie import REFRESH_S, STALE_S, PcieHardware
+from gputide.fabric.hardware.monitor import REFRESH_S, STALE_S
+from gputide.fabric.hardware.pcie import PcieHardware
 from gputide.fabric.preflight.checks import check_host
 from gputide.fabric.telemetry.readings import GpuReading
 from tests.fabric.hotplug.fake_machine import FakeMachine
@@ -26,7 +28,7 @@ def test_readings_are_in_our_units_none_where_unsupported_and_briefly_kept(pair)
         GpuReading("GPU-b"),
     ]
     assert agent.readings() == agent.readings() == expected
-    assert pair.steps == ["nvml"]
+    assert pair.steps == ["nvml"] * 2
 
 
 def test_a_host_without_a_gpu_starts_no_child(tmp_path):
@@ -58,6 +60,71 @@ def test_a_hung_child_is_not_joined_by_others_even_after_a_restart(single):
     single.hangs = None
     single.unstick()
     assert len(agent.readings()) == 1
+
+
+def uuids(agent):
+    return [reading.uuid for reading in agent.readings()]
+
+
+def test_gpus_that_are_slow_to_open_all_have_readings(tmp_path):
+    machine = FakeMachine(tmp_path, "GPU-a", ports=5)
+    machine.start_persistenced()
+    agent, lent = machine.agent(), [f"GPU-{slot}" for slot in range(1, 5)]
+    for slot, uuid in enumerate(lent, 1):
+        machine.appear(machine.attach(uuid, slot))
+        agent.admit(uuid)
+    assert uuids(agent) == ["GPU-a", *lent]
+
+
+def test_a_gpu_that_hangs_hides_no_other_and_is_asked_only_once(pair):
+    agent = pair.agent()
+    agent.visible_gpus()
+    card = pair.cards["GPU-a"]
+    card.persistent, card.cold_open_s = False, float("inf")
+    for _ in range(3):
+        assert uuids(agent) == ["GPU-b"]
+        pair.sleep(STALE_S + 1)
+    assert pair.steps.count("nvml") == 1 + 3
+    with pytest.raises(BusyError, match="stuck in the kernel"):
+        agent.release("GPU-b")
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_gpu_whose_description_never_comes_does_not_hang_the_agent(pair, restarted):
+    agent, seen = pair.agent(), []
+    if not restarted:
+        agent.visible_gpus()
+    pair.hang(pair.cards["GPU-a"])
+    asking = threading.Thread(
+        target=lambda: seen.extend([agent.visible_gpus(), agent.visible_gpus()]), daemon=True
+    )
+    asking.start()
+    asking.join(20)
+    assert seen == [["GPU-b"] if restarted else ["GPU-a", "GPU-b"]] * 2
+    assert pair.steps == ["hung read"] * restarted
+
+
+def test_a_real_child_reads_the_description_and_is_given_up_on(pair):
+    pair.hang(pair.cards["GPU-a"])
+    assert [gpu.uuid for gpu in list_gpus(pair.root)] == [None, "GPU-b"]
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_released_gpu_that_the_kernel_adds_again_is_not_opened(pair, named):
+    agent, card = pair.agent(), pair.cards["GPU-a"]
+    agent.release("GPU-a")
+    pair.draining.clear()
+    pair.dead_slots.clear()
+    pair.appear(card)
+    if named:
+        pair.start_cards()
+    pair.opened.clear()
+    assert uuids(agent) == ["GPU-b"]
+    assert card.address not in pair.opened
+
+    agent.admit("GPU-a")
+    pair.sleep(REFRESH_S)
+    assert uuids(agent) == ["GPU-a", "GPU-b"]
 
 
 def test_callers_do_not_wait_for_a_slow_look(single):
@@ -98,4 +165,4 @@ def test_the_read_only_paths_on_a_real_gpu(tmp_path):
     assert set(listed.out.split()) <= set(visible)
     assert all(reading.memory_total_bytes and not reading.lost for reading in readings)
     statuses = {finding.check: finding.status for finding in check_host(visible, len(visible))}
-    assert (statuses["driver"], statuses["nvidia-smi"]) == ("ok", "ok")
+    assert [statuses[name] for name in ("driver", "nvidia-smi", "cuda")] == ["ok"] * 3

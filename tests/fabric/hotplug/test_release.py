@@ -9,30 +9,60 @@ from tests.fabric.hotplug.fake_machine import Crash, FakeMachine
 
 A = "0000:1a:00.0"
 DRAIN = f"nvidia-smi drain -p {A}"
-DRAINING = [f"{DRAIN} -q", "nvml", "nvidia-smi -i GPU-a -pm 0", f"{DRAIN} -m 1"]
+DRAINING = [
+    *(f"{DRAIN} -q", "nvml", "nvidia-smi -i GPU-a -pm 0"),
+    *("rmmod nvidia_drm", f"{DRAIN} -m 1"),
+]
 
 
 def test_a_gpu_leaves_in_the_documented_order_and_a_second_release_runs_nothing(pair):
     pair.agent().release("GPU-a")
     pair.agent().release("GPU-a")
 
-    assert pair.steps == [*DRAINING, f"{DRAIN} -r"]
+    assert pair.steps == [*DRAINING, f"remove {A}"]
     assert not (pair.root / "dev/nvidia0").exists()
     assert pair.in_service("GPU-b")
     pair.detach("GPU-a")
 
 
-def test_the_last_gpu_leaves_through_sysfs_once_the_upper_modules_are_out(single):
+def test_the_last_gpu_leaves_once_unified_memory_is_unloaded(single):
     single.agent().release("GPU-a")
-    assert single.steps == [*DRAINING, "rmmod nvidia_drm", "rmmod nvidia_uvm", f"remove {A}"]
+    assert single.steps == [*DRAINING, "rmmod nvidia_uvm", f"remove {A}"]
     single.detach("GPU-a")
 
 
-def test_a_virtual_machine_uses_sysfs_and_a_sound_function_leaves_too(pair):
-    pair.write(pair.root, {"proc/cpuinfo": "flags : fpu hypervisor"})
+def test_a_sound_function_leaves_too(pair):
     pair.add_device(pair.ports[0] / "0000:1a:00.1", {"vendor": "0x10de", "class": "0x040300"})
     pair.agent().release("GPU-a")
     assert pair.steps == [*DRAINING, "remove 0000:1a:00.1", f"remove {A}"]
+
+
+def test_modeset_that_cannot_be_unloaded_refuses_the_release_rather_than_hang_it(pair):
+    pair.refuses = "rmmod nvidia_drm"
+    with pytest.raises(HostError, match=r"nvidia_drm holds.*modeset=0"):
+        pair.agent().release("GPU-a")
+    assert pair.in_service("GPU-a")
+
+    pair.set_modeset("N")  # It then holds only the last GPU.
+    pair.agent().release("GPU-a")
+    with pytest.raises(HostError, match="nvidia_drm holds"):
+        pair.agent().release("GPU-b")
+
+
+def test_a_gpu_that_came_after_the_persistence_daemon_started_can_leave(pair):
+    pair.start_persistenced()
+    agent = pair.agent()
+    pair.appear(pair.attach("GPU-c", 2))
+    agent.admit("GPU-c")
+    agent.release("GPU-c")
+    pair.detach("GPU-c")
+
+
+def test_a_gpu_that_keeps_its_persistence_is_not_removed(pair):
+    pair.refuses = "-pm 0"
+    with pytest.raises(HostError, match="In use"):
+        pair.agent().release("GPU-a")
+    assert pair.in_service("GPU-a")
 
 
 def test_every_kind_of_holder_is_named_without_its_arguments(pair):
@@ -78,7 +108,6 @@ def test_a_refused_step_puts_everything_back(single):
     with pytest.raises(HostError, match="Not Supported"):
         single.agent().release("GPU-a")
     assert single.in_service("GPU-a")
-    assert single.loaded("nvidia_drm")
 
 
 @pytest.mark.parametrize("step", ["-m 1", "rmmod nvidia_drm", "rmmod nvidia_uvm", "remove"])
@@ -96,8 +125,8 @@ def test_after_a_crash_the_gpu_can_be_taken_back_or_released(single, step):
     crash_in_release()
     single.agent().claim("GPU-a")
     assert single.in_service("GPU-a")
-    assert single.loaded("nvidia_drm")
 
+    (single.root / "sys/module/nvidia_drm").mkdir(exist_ok=True)
     crash_in_release()
     single.agent().release("GPU-a")
     single.detach("GPU-a")
@@ -110,7 +139,7 @@ def test_a_stuck_removal_fails_every_release_until_the_kernel_is_done(pair):
         pair.agent().release("GPU-a")
     assert pair.now_s - started_s < 50
     steps = list(pair.steps)
-    assert steps[-1] == f"{DRAIN} -r"  # nothing was undone
+    assert steps[-1] == f"remove {A}"  # nothing was undone
 
     restarted = pair.agent()
     assert restarted.visible_gpus() == ["GPU-b"]
@@ -135,7 +164,7 @@ def test_a_gpu_that_the_driver_dropped_is_still_taken_off_the_bus(pair):
     agent.visible_gpus()
     pair.unbind(pair.cards["GPU-a"])
     agent.release("GPU-a")
-    assert pair.steps == [f"remove {A}"]
+    assert pair.steps == ["rmmod nvidia_drm", f"remove {A}"]
 
 
 def test_a_device_that_may_be_the_gpu_stops_its_release_and_is_left_alone(pair):
@@ -167,6 +196,7 @@ def test_a_gpu_that_was_never_started_is_named_and_then_released(pair):
 
 def test_a_lost_gpu_is_released_only_when_nothing_holds_it(pair):
     agent, card = pair.agent(), pair.cards["GPU-a"]
+    pair.start_persistenced()
     agent.visible_gpus()
     pair.fall_off_bus(card)
     with pytest.raises(HeldError, match="nvidia-persiste"):
@@ -197,6 +227,9 @@ def test_seven_releases_at_once_take_turns(tmp_path):
     with ThreadPoolExecutor(7) as pool:
         list(pool.map(agent.release, uuids[1:]))
 
-    assert [step.split()[-1] for step in machine.steps] == ["-q", "nvml", "0", "1", "-r"] * 7
+    machine.steps.remove("rmmod nvidia_drm")
+    assert [step.split()[0] for step in machine.steps] == [
+        *("nvidia-smi", "nvml", "nvidia-smi", "nvidia-smi", "remove")
+    ] * 7
     assert agent.visible_gpus() == ["GPU-0"]
     assert machine.in_service("GPU-0")
