@@ -32,6 +32,7 @@ from gputide.controller.loop import Controller
 from gputide.insight.telemetry.recorder import Recorder
 
 _CODES = {
+    403: "forbidden",
     404: "not_found",
     405: "method_not_allowed",
     409: "conflict",

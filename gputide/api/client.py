@@ -1,15 +1,17 @@
 """How commands talk to a running site's admin API."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import httpx
 import msgspec
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from gputide.api.diagnosis import Diagnosis
-from gputide.api.jobs import Job, Submission
+from gputide.api.jobs import Job, RunListing, Submission
 from gputide.api.models import ModelAdded, ModelChange, ModelList, NewModel
 from gputide.api.overrides import Override, OverrideEnding, OverrideRequest
 from gputide.api.report import LendingReport
@@ -26,6 +28,8 @@ _NOT_RUNNING = "is `gputide up` or `gputide controller` running?"
 _NO_TRUST = "set tls.ca_file to the authority that signed its certificate"
 # To add a model, the site reads all its events, tries the model, and may have to send it to S3.
 _MODEL_TIMEOUT_S = 900
+# Longer than the site waits for its shared folder, so that it can say when that hangs.
+_RUN_FOLDER_TIMEOUT_S = 150
 
 
 class SiteDownError(GputideError):
@@ -98,6 +102,33 @@ class AdminClient:
         reply = self._call("GET", f"{_job_path(job_id)}/log", params={"offset": offset})
         return Chunk(reply.content, int(reply.headers["x-gputide-log-next"]))
 
+    def run_listing(self, job_id: str) -> RunListing:
+        reply = self._json("GET", f"{_job_path(job_id)}/files", timeout=_RUN_FOLDER_TIMEOUT_S)
+        try:
+            return RunListing.model_validate(reply)
+        except ValidationError:
+            raise GputideError(f"{self._http.base_url} sent no valid list of files") from None
+
+    @contextlib.contextmanager
+    def run_file(self, job_id: str, name: str) -> Iterator[Iterator[bytes] | None]:
+        """A file of the job's run folder in pieces, or None if it is gone."""
+        path, query = f"/api/v1{_job_path(job_id)}/file", {"path": name}
+        try:
+            with self._http.stream(
+                "GET", path, params=query, timeout=_RUN_FOLDER_TIMEOUT_S
+            ) as reply:
+                if reply.is_success:
+                    yield reply.iter_bytes()
+                elif reply.status_code == httpx.codes.NOT_FOUND:
+                    yield None
+                else:
+                    reply.read()
+                    raise self._refusal(reply)
+        except httpx.HTTPError as error:
+            raise SiteDownError(
+                f"the download of {name!r} broke off ({error}); run the command again to go on"
+            ) from None
+
     def diagnosis(self, job_id: str) -> Diagnosis:
         reply = self._json("GET", f"{_job_path(job_id)}/diagnosis", timeout=120)
         return Diagnosis.model_validate(reply)
@@ -154,17 +185,20 @@ class AdminClient:
             ) from None
         if reply.is_success:
             return reply
+        raise self._refusal(reply)
+
+    def _refusal(self, reply: httpx.Response) -> GputideError:
         try:
             message = reply.json()["error"]["message"]
         except (ValueError, KeyError, TypeError):
-            raise GputideError(f"{reply.url} answered {reply.status_code}") from None
+            return GputideError(f"{reply.url} answered {reply.status_code}")
         if reply.status_code == httpx.codes.UNAUTHORIZED:
-            raise GputideError(
+            return GputideError(
                 f"{self._http.base_url} refused the token; GPUTIDE_TOKEN, if set, must hold "
                 "that site's admin.token"
             )
         failed = reply.is_server_error or reply.status_code in (403, 409)
-        raise GputideError(message) if failed else UsageError(message)
+        return GputideError(message) if failed else UsageError(message)
 
 
 def _job_path(job_id: str) -> str:

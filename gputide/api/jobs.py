@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, Field
 
 from gputide.fabric.packages.messages import Requirements
+from gputide.fabric.staging.copies import Stamp
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
@@ -44,6 +45,33 @@ class Submission(BaseModel, extra="forbid", allow_inf_nan=False):
     time_limit_s: float | None = Field(None, gt=0, le=1e9)
     env: dict[Variable, Text] = Field({}, repr=False)
     owner: Owner = "a user"
+
+
+def is_plain_path(name: str) -> bool:
+    """Whether it is a relative path with no detour, and so stays below where it starts."""
+    return "\0" not in name and not {"", ".", ".."}.intersection(name.split("/"))
+
+
+def _plain_path(name: str) -> str:
+    if not is_plain_path(name):
+        raise ValueError("it must be a path within the run folder")
+    return name
+
+
+_RunPath = Annotated[str, AfterValidator(_plain_path)]
+
+
+class RunListing(BaseModel):
+    """What a job's run folder holds. Every path starts from that folder."""
+
+    folders: list[_RunPath] = []
+    files: dict[_RunPath, Stamp] = {}
+    # Where each link leads.
+    links: dict[_RunPath, _RunPath] = {}
+    # What is not handed out, and why.
+    left_out: dict[str, str] = {}
+    # What the job has closed to other users.
+    unreadable: list[str] = []
 
 
 class Cancellation(BaseModel, extra="forbid"):

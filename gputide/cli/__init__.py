@@ -67,6 +67,7 @@ add_command(jobs_app, "submit", jobs.submit, remote=True)
 add_command(jobs_app, "list", jobs.list_jobs, remote=True)
 add_command(jobs_app, "show", jobs.show, remote=True)
 add_command(jobs_app, "logs", jobs.logs, remote=True)
+add_command(jobs_app, "download", jobs.download, remote=True)
 add_command(jobs_app, "cancel", jobs.cancel, remote=True)
 app.add_typer(jobs_app, name="jobs")
 

@@ -1,13 +1,14 @@
-"""`jobs submit|list|show|logs|cancel`, and how jobs read on a terminal."""
+"""`jobs submit|list|show|logs|download|cancel`, and how jobs read on a terminal."""
 
 import codecs
 import os
 import re
 import shlex
 import sys
+import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +22,9 @@ from gputide.api.jobs import Job, Submission
 from gputide.base.errors import GputideError, UsageError
 from gputide.base.wording import count
 from gputide.cli.common import Context, Owner, owner_or_login
-from gputide.cli.packing import FolderTooLargeError, pack
+from gputide.cli.downloading import Download, download_run
+from gputide.cli.packing import FolderTooLargeError, pack, packed_names
+from gputide.cli.requirements import read_requirements
 from gputide.config.credentials import secret_files
 from gputide.config.periods import read_duration
 from gputide.tools.text import local_time, printable, table
@@ -38,6 +41,8 @@ _OUTAGE_S = 30
 _REPEAT_REASON_S = 15
 
 _MOST_PATHS = 10
+_WIDEST_COMMAND = 60
+_TRANSPORTS = {"rdma": "RDMA", "sockets": "sockets"}
 
 
 def submit(
@@ -51,6 +56,15 @@ def submit(
             file_okay=False,
             metavar="DIR",
             help="The command runs in a copy of this folder. [default: the current one]",
+        ),
+    ] = None,
+    requirements: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            dir_okay=False,
+            metavar="FILE",
+            help="The job's own packages, as for `pip install -r`. They are built before the loan.",
         ),
     ] = None,
     name: Annotated[str | None, typer.Option(help="A label for `jobs list`.")] = None,
@@ -80,16 +94,22 @@ def submit(
         env=dict(map(_variable, env or ())),
     )
     site = context.site()
+    folder, secrets = working_dir or Path.cwd(), secret_files(context.config)
     with tempfile.TemporaryFile() as archive:
         try:
-            folder, secrets = working_dir or Path.cwd(), secret_files(context.config)
             if left_out := pack(folder, archive, secrets, gitignore=not with_ignored):
-                print(_left_out_text(left_out), file=sys.stderr)
-            submission.upload = site.upload(archive)
+                print(_by_reason("Left out of the job's folder:", left_out), file=sys.stderr)
         except FolderTooLargeError as error:
             if working_dir:
                 raise
             print(f"Warning: the job starts in an empty folder, as {error}", file=sys.stderr)
+            tarfile.open(fileobj=archive, mode="w").close()
+            archive.seek(0)
+        if requirements:
+            sent = packed_names(archive)
+            submission.packages = read_requirements(requirements, folder, sent, submission.env)
+            submission.requirements = printable(str(requirements))
+        submission.upload = site.upload(archive)
     job = site.submit(submission)
     if wait:
         job = wait_for(context, site, job)
@@ -101,7 +121,7 @@ def submit(
 def list_jobs(context: Context) -> None:
     """List all jobs, oldest first."""
     found = context.site_or_folder().jobs()
-    context.report({"jobs": found}, _jobs_table(found))
+    context.report({"jobs": found}, jobs_table(found))
 
 
 def show(context: Context, job_id: JobId) -> None:
@@ -123,6 +143,38 @@ def logs(
     reader.catch_up()
     if context.json:
         context.report({"id": job.id, "state": job.state, "output": "".join(parts)}, "")
+
+
+def download(
+    context: Context,
+    job_id: JobId,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="It is made if need be.")],
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files in DIR that differ from the job's.")
+    ] = False,
+) -> None:
+    """Copy a job's run folder, with its checkpoints and results, to this machine."""
+    done = download_run(context.site_or_folder(), job_id, folder, overwrite=overwrite)
+    for warning in _download_warnings(done):
+        print(warning, file=sys.stderr)
+    what = f"{count(len(done.files), 'file')} of {done.id}, {done.size_bytes / 1e6:,.1f} MB"
+    context.report(done, f"{done.folder} has {what}." if done.files else f"{done.id} has no files.")
+    if done.unreadable:
+        raise GputideError(
+            f"the job has closed {_some(done.unreadable)} to other users; as the job's user, run "
+            f"`chmod -R g+rX` on jobs/{done.id}/run in the shared folder, and download again"
+        )
+
+
+def _download_warnings(done: Download) -> Iterator[str]:
+    if done.left_out:
+        reasons = dict.fromkeys(done.left_out.values())
+        paths = {why: [p for p, its in done.left_out.items() if its == why] for why in reasons}
+        yield _by_reason("Left out:", paths)
+    if done.changed:
+        yield f"Warning: {done.id} was writing {_some(done.changed)}, which may be incomplete here."
+    if done.state in ("queued", "running"):
+        yield f"{done.id} has not ended. For its later files, download again with --overwrite."
 
 
 def cancel(context: Context, job_id: JobId, owner: Owner = None) -> None:
@@ -232,13 +284,33 @@ def _printer(context: Context) -> Callable[[str], None]:
     return lambda output: print(output, end="", file=stream, flush=True)
 
 
-def _jobs_table(found: Sequence[Job]) -> str:
-    header = ("ID", "STATE", "GPUS", "PRIORITY", "SUBMITTED", "NAME", "COMMAND")
+def jobs_table(found: Sequence[Job]) -> str:
+    header = ("ID", "STATE", "GPUS", "HOSTS", "PRIORITY", "SUBMITTED", "NAME", "COMMAND")
     rows = [
-        (j.id, j.state, _size_text(j), j.priority, local_time(j.submitted), j.name or "-", _what(j))
-        for j in found
+        (
+            job.id,
+            job.state,
+            _size_text(job),
+            _where(job),
+            job.priority,
+            local_time(job.submitted),
+            job.name or "-",
+            _shortened(_what(job)),
+        )
+        for job in found
     ]
     return table([header, *rows]) if rows else "No jobs."
+
+
+def _where(job: Job) -> str:
+    """A running job's hosts, in few words. `jobs show` names them all."""
+    if job.state != "running" or not job.hosts:
+        return "-"
+    return ",".join(job.hosts) if len(job.hosts) <= 2 else f"{job.hosts[0]} +{len(job.hosts) - 1}"
+
+
+def _shortened(command: str) -> str:
+    return command if len(command) <= _WIDEST_COMMAND else f"{command[: _WIDEST_COMMAND - 3]}..."
 
 
 def job_details(found: Job) -> str:
@@ -257,8 +329,11 @@ def job_details(found: Job) -> str:
         ("State", found.state),
         ("Reason", found.reason),
         ("Command", _what(found)),
+        ("Requirements", found.requirements),
         ("Variables", ", ".join(found.env_names) or None),
-        ("GPUs", _size_text(found)),
+        ("GPUs", _size_text(found) if found.max_gpus else "none: it runs on the CPU"),
+        ("Hosts" if len(found.hosts) > 1 else "Host", ", ".join(found.hosts) or None),
+        ("Transport", _transport(found)),
         ("Priority", found.priority or None),
         *((label, local_time(time)) for label, time in times.items() if time),
         ("Attempts", found.attempts),
@@ -268,6 +343,12 @@ def job_details(found: Job) -> str:
         ("Signal", found.signal),
     ]
     return table(row for row in rows if row[1] is not None) + _error(found)
+
+
+def _transport(job: Job) -> str | None:
+    if len(job.hosts) < 2:
+        return None
+    return _TRANSPORTS[job.transport] if job.transport else "not known: NCCL has named none"
 
 
 def _job_outcome(found: Job) -> str:
@@ -280,6 +361,8 @@ def _error(found: Job) -> str:
 
 
 def _size_text(job: Job) -> str:
+    if not job.max_gpus:
+        return "CPU"
     return str(job.gpus) if job.gpus else f"{job.min_gpus}:{job.max_gpus}"
 
 
@@ -291,9 +374,11 @@ def _span(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
-def _left_out_text(paths_by_reason: Mapping[str, Sequence[str]]) -> str:
-    lines = ["Left out of the job's folder:"]
-    for reason, paths in paths_by_reason.items():
-        more = f" and {len(paths) - _MOST_PATHS:,} more" if len(paths) > _MOST_PATHS else ""
-        lines.append(printable(f"  {reason}: {', '.join(paths[:_MOST_PATHS])}{more}"))
-    return "\n".join(lines)
+def _by_reason(title: str, paths_by_reason: Mapping[str, Sequence[str]]) -> str:
+    lines = (f"  {printable(why)}: {_some(paths)}" for why, paths in paths_by_reason.items())
+    return "\n".join([title, *lines])
+
+
+def _some(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - _MOST_PATHS:,} more" if len(paths) > _MOST_PATHS else ""
+    return printable(f"{', '.join(paths[:_MOST_PATHS])}{more}")

@@ -43,7 +43,7 @@ _TRAILING_SPACE = re.compile(r"(?<!\\)\s+$")
 _STATE_MARKERS |= {"site-up", "events.sqlite", "redis.url"}
 
 
-_STATE |= {"*.sqlite*", "*.lock", "*.key", "sessions.json", "profile.json", "ids.json"}
+_STATE |= {"*.sqlite*", "*.lock", "*.key", "sessions.json", "profile.json", "ids.json", "venvs"}
 
 
 _SECRETS |= {"chassis.password", "host.key", "ca.key", "metrics.key", "redis.url", "s3.json"}
@@ -85,6 +85,14 @@ def pack(
                 tar.add(path, name, recursive=False)
     archive.seek(0)
     return selection.left_out
+
+
+def packed_names(archive: IO[bytes]) -> set[str]:
+    """The paths that `pack` has written to `archive`."""
+    with tarfile.open(fileobj=archive) as tar:
+        names = set(tar.getnames())
+    archive.seek(0)
+    return names
 
 
 class _Selection:

@@ -2,9 +2,11 @@
 
 import signal
 
+import httpx
 import pytest
 from typer.testing import CliRunner
 
+from gputide.api.client import AdminClient
 from gputide.cli import app
 
 
@@ -26,3 +28,17 @@ def gputide(state_dir):
     yield run
     for number, handler in before.items():
         signal.signal(number, handler)
+
+
+@pytest.fixture
+def remote(gputide, call, monkeypatch):
+    """Runs a command against the admin API of `world`, as from another machine."""
+
+    def to_the_site(request):
+        headers = {"content-type": "application/json"}
+        reply = call(request.method, request.url, content=request.read(), headers=headers)
+        return httpx.Response(reply.status_code, content=reply.content, headers=reply.headers)
+
+    http = httpx.Client(transport=httpx.MockTransport(to_the_site), base_url="http://127.0.0.1")
+    monkeypatch.setattr(AdminClient, "find", lambda *_: AdminClient(http))
+    return gputide

@@ -13,6 +13,9 @@ from tests.fabric.route_walk import (
     statuses_of_every_route,
 )
 
+# A checkpoint may hold shoppers' data.
+RUN_FOLDER = {"GET /api/v1/jobs/{job_id}/files", "GET /api/v1/jobs/{job_id}/file"}
+
 
 @pytest.fixture
 def walk(world):
@@ -60,7 +63,7 @@ def test_the_admin_api_lets_operators_change_viewers_read_and_nobody_else_in(
     assert {"GET /metrics", "POST /api/v1/gpus/{gpu}/move", "GET /static/{name}"} <= refused.keys()
 
     viewed = walk(admin_app, bearer(VIEWER_TOKEN))
-    assert with_status(viewed, 403) == changes(viewed)
+    assert with_status(viewed, 403) == changes(viewed) | RUN_FOLDER
     assert viewed["GET /api/v1/telemetry"] == 200
     assert not world.state.uploads.exists()
 
@@ -73,7 +76,7 @@ def test_a_cookie_changes_nothing_unless_it_is_an_operators_with_its_own_csrf_to
     (viewer, viewers_csrf), (_, anothers_csrf) = log_in(VIEWER_TOKEN), log_in(TOKEN)
     for headers in [viewer | viewers_csrf, log_in(TOKEN)[0], log_in(TOKEN)[0] | anothers_csrf]:
         walked = walk(admin_app, headers)
-        assert with_status(walked, 403) == changes(walked)
+        assert with_status(walked, 403) - RUN_FOLDER == changes(walked)
 
     cookie, csrf = log_in(TOKEN)
     headers = cookie | csrf | {"authorization": ""}

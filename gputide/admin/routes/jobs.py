@@ -1,29 +1,43 @@
 """The admin API's routes for jobs and their working folders."""
 
 import asyncio
+import contextlib
 import functools
+import io
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
+from gputide.admin.run_files import list_run, open_run_file, pieces_of
 from gputide.admin.start_estimates import StartEstimates
 from gputide.api.diagnosis import Diagnosis
-from gputide.api.jobs import Cancellation, Job, Submission
+from gputide.api.jobs import Cancellation, Job, RunListing, Submission
 from gputide.base.errors import UnavailableError, UsageError
 from gputide.base.files import replacing
 from gputide.base.logs.job_output import printed_bytes, read_output
 from gputide.base.side_thread import SideThread
 from gputide.config.state import StateFolder
 from gputide.controller.jobs.queue import JobQueue
-from gputide.controller.jobs.workspace import MAX_UPLOAD_BYTES, log_path, upload_path
+from gputide.controller.jobs.workspace import (
+    MAX_UPLOAD_BYTES,
+    log_path,
+    requirements_path,
+    run_path,
+    upload_path,
+)
 from gputide.controller.loop import Controller
+from gputide.fabric.packages.messages import Requirements
 from gputide.insight.diagnosis.diagnose import diagnose_job
 from gputide.recording.loss import LossCurve, read_loss
+
+T = TypeVar("T")
+
+_FOLDER_TIMEOUT_S = 120
 
 
 def job_routes(controller: Controller, state: StateFolder) -> APIRouter:
@@ -31,6 +45,9 @@ def job_routes(controller: Controller, state: StateFolder) -> APIRouter:
     # Jobs' folders are shared, and so may hang. A diagnosis takes seconds, and a log must not wait.
     logs = SideThread("readings of jobs' logs", most_waiting=64)
     recordings = SideThread("readings of jobs' recordings", most_waiting=32)
+    # No two jobs may claim one upload, while the first waits for the disk.
+    submitting = asyncio.Lock()
+    routes.include_router(_run_folder_routes(jobs, state))
 
     @routes.post("/uploads", status_code=201)
     async def upload(request: Request) -> dict[str, str]:
@@ -45,7 +62,8 @@ def job_routes(controller: Controller, state: StateFolder) -> APIRouter:
 
     @routes.post("/jobs", status_code=201)
     async def submit(submission: Submission) -> Job:
-        return _submit(submission, controller.lendable_gpus, jobs, state)
+        async with submitting:
+            return await _submit(submission, controller.lendable_gpus, jobs, state)
 
     @routes.get("/jobs")
     async def list_jobs() -> dict[str, list[Job]]:
@@ -62,7 +80,7 @@ def job_routes(controller: Controller, state: StateFolder) -> APIRouter:
 
     @routes.get("/jobs/{job_id}/loss")
     async def loss(job_id: str, points: Annotated[int, Query(ge=1, le=2000)] = 300) -> LossCurve:
-        run = state.jobs / jobs.get(job_id).id / "run"
+        run = run_path(state, jobs.get(job_id).id)
         return await recordings.run(functools.partial(read_loss, run, points))
 
     @routes.get("/jobs/{job_id}/diagnosis")
@@ -77,6 +95,50 @@ def job_routes(controller: Controller, state: StateFolder) -> APIRouter:
     return routes
 
 
+def _run_folder_routes(jobs: JobQueue, state: StateFolder) -> APIRouter:
+    routes = APIRouter(dependencies=[Depends(_require_operator)])
+    downloads = SideThread("downloads of jobs' files", most_waiting=64)
+
+    async def aside(work: Callable[[], T]) -> T:
+        try:
+            async with asyncio.timeout(_FOLDER_TIMEOUT_S):
+                return await downloads.run(work)
+        except TimeoutError:
+            raise UnavailableError(
+                f"{state.jobs} has not answered for {_FOLDER_TIMEOUT_S} s; check its mount"
+            ) from None
+
+    async def stream(file: io.FileIO) -> AsyncIterator[bytes]:
+        pieces = pieces_of(file)
+        try:
+            while piece := await aside(lambda: next(pieces, b"")):
+                yield piece
+        finally:
+            await asyncio.shield(downloads.run(file.close))
+
+    @routes.get("/jobs/{job_id}/files", response_model=RunListing)
+    async def files(job_id: str) -> Response:
+        run = run_path(state, jobs.get(job_id).id)
+        listing = await aside(lambda: list_run(run).model_dump_json())
+        return Response(listing, media_type="application/json")
+
+    @routes.get("/jobs/{job_id}/file")
+    async def file(job_id: str, path: str) -> Response:
+        run = run_path(state, jobs.get(job_id).id)
+        if not (opened := await aside(functools.partial(open_run_file, run, path))):
+            raise HTTPException(404, f"the run folder of {job_id} has no file {path!r}")
+        return StreamingResponse(stream(opened), media_type="application/octet-stream")
+
+    return routes
+
+
+async def _require_operator(request: Request) -> None:
+    if request.state.caller.role != "operator":
+        raise HTTPException(
+            403, "a job's files may hold shoppers' data or secrets; use the operator's token"
+        )
+
+
 def _log_reply(path: Path, offset: int) -> Response:
     """Part of a job's output. Headers give its whole size, and the offset to read on from."""
     output = read_output(path, offset)
@@ -87,24 +149,42 @@ def _log_reply(path: Path, offset: int) -> Response:
     return Response(output, media_type="text/plain", headers=headers)
 
 
-def _submit(submission: Submission, lendable_gpus: int, jobs: JobQueue, state: StateFolder) -> Job:
+async def _submit(
+    submission: Submission, lendable_gpus: int, jobs: JobQueue, state: StateFolder
+) -> Job:
     """Queues a job. Its upload belongs to it alone, and is removed when it ends or is refused."""
-    if (name := submission.upload) is None:
+    packages, name = submission.packages, submission.upload
+    if bool(packages) != bool(submission.requirements) or (packages and not name):
+        raise UsageError("a job's own packages need all of requirements, packages and upload")
+    if name is None:
         return jobs.submit(submission, lendable_gpus)
     if not upload_path(state, name).exists():
         raise UsageError(f"there is no upload {name}; send the folder again")
     if owner := next((job for job in jobs.unfinished() if job.upload == name), None):
         raise UsageError(f"upload {name} belongs to {owner.id}; send the folder again")
     try:
+        if packages:
+            await asyncio.to_thread(_store_requirements, packages, requirements_path(state, name))
         return jobs.submit(submission, lendable_gpus)
     except UsageError:
-        upload_path(state, name).unlink()
+        upload_path(state, name).unlink(missing_ok=True)
+        requirements_path(state, name).unlink(missing_ok=True)
         raise
+
+
+def _store_requirements(packages: Requirements, path: Path) -> None:
+    try:
+        with replacing(path, 0o600) as file:
+            file.write(packages.model_dump_json().encode())
+    except OSError as error:
+        raise UnavailableError(
+            f"the requirements cannot be stored in {path.parent}: {error.strerror}"
+        ) from None
 
 
 async def _store(chunks: AsyncIterator[bytes], path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
-    with ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         file = stack.enter_context(replacing(path))
         async for chunk in chunks:
             file.write(chunk)

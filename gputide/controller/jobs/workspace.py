@@ -97,6 +97,10 @@ def log_path(state: StateFolder, job_id: str) -> Path:
     return state.jobs / job_id / "output.log"
 
 
+def run_path(state: StateFolder, job_id: str) -> Path:
+    return state.jobs / job_id / "run"
+
+
 def upload_path(state: StateFolder, upload: str) -> Path:
     return state.uploads / f"{upload}.tar"
 

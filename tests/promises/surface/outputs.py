@@ -65,6 +65,7 @@ _RUNS = f"""
     jobs list {_SITE}
     jobs show job-1 {_SITE}
     jobs logs job-1 {_SITE}
+    jobs download job-1 downloaded {_SITE}
     jobs cancel job-1 {_SITE}
 """
 
