@@ -27,6 +27,7 @@ from gputide.fabric.hardware.simulated import (
     SimulatedFixedHardware,
     SimulatedHardware,
 )
+from gputide.fabric.packages.builds import builds_of
 from gputide.fabric.staging.stager import CopierProcess, Stager
 from gputide.fabric.telemetry.host import HostMeter
 from gputide.fabric.telemetry.work import Workloads
@@ -59,7 +60,12 @@ def run_agent(
         read_host=HostMeter().read,
         preflight=functools.partial(preflight, config, name),
         stager=Stager(
-            state.jobs, config.agent.data_dirs, copier, host.account, reader=host.job_user.account
+            state.jobs,
+            config.agent.data_dirs,
+            copier,
+            host.account,
+            reader=host.job_user.account,
+            builds=builds_of(host, state.jobs, state.root),
         ),
         gateways=_gateways(plan, host, shop) if shop else None,
     )
