@@ -24,10 +24,13 @@ from gputide.fabric.telemetry.processes import descriptor_targets
 # The one address at which Ray's processes do not listen on all interfaces.
 LOOPBACK = "127.0.0.1"
 
-_OBJECT_STORE_BYTES = 80_000_000
+# About the least that Ray takes. Serving puts nothing in it.
+SMALL_OBJECT_STORE_BYTES = 80_000_000
+
 _LOG_BYTES_IN_MEMORY = 500_000
 _TRIM_LOGS_S = 60
 _POLL_S = 0.5
+_POLL_JOIN_S = 0.05
 # Left to pick one of these itself, a raylet waits for its agent to name the port, and aborts after
 # a fixed 15 s. On a busy machine that agent's imports take longer.
 _AGENT_PORTS = (
@@ -130,7 +133,7 @@ class RayCluster:
     def environment(self) -> dict[str, str]:
         """This process's environment, pointed at this cluster and at no other.
 
-        It holds no secret on any node, since Ray may put a job's tasks on any of them.
+        It holds none of the site's secrets, as a job inherits it.
         """
         inherited = {
             name: value
@@ -150,15 +153,29 @@ class RayCluster:
         }
 
 
-def head_environment(cluster: RayCluster) -> dict[str, str]:
-    """The head's environment, with a home folder that keeps it from calling cloud metadata.
+@dataclass(frozen=True)
+class ObjectStore:
+    size_bytes: int = SMALL_OBJECT_STORE_BYTES
+    # In the node's folder instead of /dev/shm. What does not fit is spilled there in any case.
+    on_disk: bool = False
+
+
+def private_home(parent: Path) -> Path:
+    """Makes a home folder that keeps a head from calling cloud metadata.
 
     Ray's head calls those addresses unless its home holds `ray_bootstrap_config.yaml`.
     """
-    home = cluster.scratch / "home"
+    home = parent / "home"
     home.mkdir(parents=True, exist_ok=True)
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    environment = {**cluster.environment(), "HOME": str(home)}
+    (file := home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    home.chmod(0o755)  # Whatever the umask, as a loan's head runs as the job's user.
+    file.chmod(0o644)
+    return home
+
+
+def head_environment(cluster: RayCluster) -> dict[str, str]:
+    """The environment of the site's head."""
+    environment = {**cluster.environment(), "HOME": str(private_home(cluster.scratch))}
     # Packages installed with `pip --user` are found through the real home folder.
     environment.setdefault("PYTHONUSERBASE", str(Path.home() / ".local"))
     del environment["RAY_ADDRESS"]
@@ -199,10 +216,23 @@ def serving_flags(cluster: RayCluster, ip: str, resource: str) -> list[str]:
     ]
 
 
-def training_flags(cluster: RayCluster, ip: str, gpus: int) -> list[str]:
-    """The flags of a job's node. Only it offers `CPU` or `GPU`, so workers land nowhere else."""
-    cpus = max(os.cpu_count() or 1, gpus + 1)
-    return [f"--address={cluster.address}", *_offer(cluster, ip, cpus=cpus, gpus=gpus)]
+def training_flags(
+    loan: RayCluster, host: str, ip: str, cpus: int, gpus: int, head_home: Path | None
+) -> list[str]:
+    """The flags of a node in a loan's own cluster. Its head is the one with a `private_home`."""
+    role = [f"--address={loan.address}"]
+    if head_home:
+        role = [
+            "--head",
+            f"--port={loan.address.rpartition(':')[2]}",
+            f"--dashboard-host={ip}",
+            "--dashboard-port=0",
+            "--disable-usage-stats",
+            # The autoscaler, which has nothing to scale.
+            "--no-monitor",
+            f"--loan-head-home={head_home}",
+        ]
+    return [*role, f"--node-name={host}", *_offer(loan, ip, cpus=cpus, gpus=gpus)]
 
 
 def _offer(cluster: RayCluster, ip: str, *, cpus: int, gpus: int) -> list[str]:
@@ -210,12 +240,17 @@ def _offer(cluster: RayCluster, ip: str, *, cpus: int, gpus: int) -> list[str]:
     return [f"--node-ip-address={ip}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
 
 
-def _reserve_port() -> socket.socket:
-    """A socket that holds a free port: only a server that asks for that number can get it."""
-    reservation = socket.socket()
-    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    reservation.bind(("", 0))  # It never listens.
-    return reservation
+class ReservedPort:
+    """A free port that is held: only a server that asks for that number can get it."""
+
+    def __init__(self) -> None:
+        self._socket = socket.socket()
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._socket.bind(("", 0))  # It never listens.
+        self.number: int = self._socket.getsockname()[1]
+
+    def close(self) -> None:
+        self._socket.close()
 
 
 class RayNode(KeptProcess):
@@ -234,32 +269,47 @@ class RayNode(KeptProcess):
         log: Path | Log,
         account: Account | None = None,
         log_account: Account | None = None,
+        store: ObjectStore = ObjectStore(),
+        python: Path | None = None,
+        grace_s: float = 3,
     ) -> None:
+        """`python` is run only as `account`, so it may be a job's own."""
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
+        folder.chmod(0o750)
         if account:
             account.give(folder)
-        self._folder = folder
+        self.folder = folder
+        self.joined = False
         self._cause: str | None = None
         self._stopped = threading.Event()
-        self._ports = {flag: _reserve_port() for flag in _AGENT_PORTS}
-        command = python_module(
+        self._ports = {flag: ReservedPort() for flag in _AGENT_PORTS}
+        own_python, *arguments = python_module(
             "gputide.base.ray_start",
             "start",
             "--block",
             *flags,
             f"--temp-dir={folder}",
-            f"--object-store-memory={_OBJECT_STORE_BYTES}",
+            f"--object-store-memory={store.size_bytes}",
+            *([f"--plasma-directory={folder}"] if store.on_disk else []),
             # The kernel picks the ports, so nodes and clusters can share a machine.
-            *(f"{flag}={port.getsockname()[1]}" for flag, port in self._ports.items()),
+            *(f"{flag}={port.number}" for flag, port in self._ports.items()),
             "--min-worker-port=0",
             "--max-worker-port=0",
         )
+        command = [str(python or own_python), *arguments]
         super().__init__(
-            command, log=log, cwd=folder, env=env, account=account, log_account=log_account
+            command,
+            log=log,
+            cwd=folder,
+            env=env,
+            account=account,
+            log_account=log_account,
+            grace_s=grace_s,
         )
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
+        threading.Thread(target=self._wait_until_joined, daemon=True).start()
         if isinstance(log, Log):
             threading.Thread(target=self._trim_logs, args=(log.limits,), daemon=True).start()
 
@@ -277,12 +327,20 @@ class RayNode(KeptProcess):
         self._watcher.join(2 * _POLL_S)  # It reads the cause from a log, whose disk may hang.
         return self._cause or f"`ray start` exited with code {code}"
 
+    def _wait_until_joined(self) -> None:
+        """Sets `joined`, so that asking for it touches no disk."""
+        # The last thing that `ray start` does.
+        while not os.path.lexists(self.folder / "ray_current_cluster"):
+            if self._stopped.wait(_POLL_JOIN_S) or self.exit_code is not None:
+                return
+        self.joined = True
+
     def _watch(self) -> None:
         raylet = None
         while not self._stopped.wait(_POLL_S):
             if (raylet := raylet or _find_raylet(self.pids())) and _is_dead(raylet):
                 self.begin_stop()
-                self._cause = cause_of_death(self._folder)
+                self._cause = cause_of_death(self.folder)
                 return
             if (code := self.exit_code) is not None:
                 time.sleep(_POLL_S / 2)  # Its keeper writes the last lines after it has exited.
@@ -295,9 +353,9 @@ class RayNode(KeptProcess):
         while not self._stopped.wait(_TRIM_LOGS_S):
             in_use = {path for pid in self.pids() for path in descriptor_targets(f"/proc/{pid}")}
             # Ray may not yet have passed a worker's last lines on to its job.
-            trim(self._folder, limits, in_use, since_s=time.time() - _TRIM_LOGS_S)
+            trim(self.folder, limits, in_use, since_s=time.time() - _TRIM_LOGS_S)
         # The next node may be in the folder by now.
-        trim(self._folder, limits, since_s=time.time())
+        trim(self.folder, limits, since_s=time.time())
 
     def worker_pids(self) -> set[int]:
         """The processes that run a task or an actor, and those that they have started."""
@@ -310,11 +368,6 @@ class RayNode(KeptProcess):
                 if works or process.ppid() in workers:
                     workers.add(pid)
         return workers
-
-    @property
-    def joined(self) -> bool:
-        # The last thing that `ray start` does.
-        return (self._folder / "ray_current_cluster").exists()
 
 
 def _find_raylet(pids: Iterable[int]) -> psutil.Process | None:

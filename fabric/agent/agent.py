@@ -8,13 +8,15 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from gputide.base.errors import HostError
-from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LeaseStatus
+from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LeaseStatus, Purpose
 from gputide.fabric.errors import HeldError
 from gputide.fabric.telemetry.processes import JobReading
 from gputide.fabric.telemetry.readings import GpuReading
 from gputide.fabric.telemetry.work import Workloads
 
 log = logging.getLogger(__name__)
+
+_IDENTITY = ("purpose", "gpus", "cluster")
 
 
 class Hardware(Protocol):
@@ -80,6 +82,8 @@ class Agent:
         self._launch = launch
         self._no_ray_starts = no_ray_starts
         self._leases: dict[str, Lease] = {}
+        # What each was started with.
+        self._requests: dict[str, LeaseRequest] = {}
         self._changing = threading.RLock()
 
     def leases(self) -> list[LeaseStatus]:
@@ -97,16 +101,21 @@ class Agent:
     def start_lease(self, name: str, request: LeaseRequest) -> None:
         with self._changing:
             if name in self._leases:
-                status = self._leases[name].status()
-                as_asked = (status.purpose, status.gpus) == (request.purpose, request.gpus)
-                if as_asked and status.state != "dead":
+                old = self._requests[name]
+                # A job's next loan has the same name and perhaps the same GPUs, but a new cluster.
+                as_asked = all(getattr(old, each) == getattr(request, each) for each in _IDENTITY)
+                if as_asked and self._leases[name].status().state != "dead":
                     return
                 self.end_lease(name)
             for gpu in request.gpus:
                 self._refuse_if_leased(gpu)
                 self.hardware.claim(gpu)
+            if request.purpose == "training" and request.gpus:
+                share = len(request.gpus) / len({*self.hardware.visible_gpus(), *request.gpus})
+                request = request.model_copy(update={"share_of_host": share})
             try:
                 self._leases[name] = self._launch(name, request)
+                self._requests[name] = request
             except OSError as error:
                 raise HostError(f"cannot start lease {name}: {error}") from error
 
@@ -115,20 +124,18 @@ class Agent:
         with self._changing:
             self.lease(name).start_job(job)
 
-    def ask_jobs_to_stop(self) -> None:
-        for lease in list(self._leases.values()):
-            lease.ask_job_to_stop()
-
     def end_lease(self, name: str) -> None:
         with self._changing:
             if name in self._leases:
                 self._leases[name].end()
-                del self._leases[name]
+                del self._leases[name], self._requests[name]
 
-    def end_leases(self) -> None:
+    def end_leases(self, purpose: Purpose | None = None) -> None:
+        """Ends the leases with this purpose, by default all."""
         with self._changing:
-            for name in list(self._leases):
-                self.end_lease(name)
+            for name, request in list(self._requests.items()):
+                if purpose in (None, request.purpose):
+                    self.end_lease(name)
 
     def admit(self, gpu: str) -> None:
         """Makes a GPU that the chassis has attached fit for a lease."""

@@ -90,14 +90,14 @@ class Services:
         return LeaseUsage(gpus=gpus, host=self.read_host(), job=lease.usage(), time=time.time())
 
     def leave_ray(self) -> None:
-        """Stops this host's Ray nodes in good order, after the head has died.
+        """Stops this host's nodes of the site's Ray cluster in good order, after its head has died.
 
-        A new head would kill them, and with them the gateway's open requests.
+        A new head would kill them, and with them the gateway's open requests. Loans have clusters
+        of their own, and go on until the controller recalls them.
         """
-        self.agent.ask_jobs_to_stop()
         if self.gateways:
             self.gateways.leave_ray()
-        self.agent.end_leases()
+        self.agent.end_leases("serving")
 
 
 def create_app(services: Services, token: str) -> FastAPI:

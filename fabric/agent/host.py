@@ -2,16 +2,18 @@
 
 import contextlib
 import dataclasses
-import os
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from gputide.base.errors import HostError
 from gputide.base.logs.log import Log, LogFolder
 from gputide.base.processes.account import Account
+from gputide.fabric.agent.job_memory import MemoryGuard
+from gputide.fabric.agent.lease_folder import folders_of, remove_folder
 from gputide.fabric.agent.settings import AgentSettings
 from gputide.fabric.ray_nodes import RayCluster, RayNode
 
@@ -54,29 +56,18 @@ class JobUser:
             return agent_user
         return dataclasses.replace(agent_user, groups=(*agent_user.groups, self.account.gid))
 
-    def admit(self, cluster: RayCluster) -> dict[str, str]:
-        """Lets the job user join the Ray cluster, and returns the variables that it needs.
-
-        It gets a copy of Ray's token, as the original lies beside the gateway's token.
-        """
+    def admit(self, scratch: Path) -> Account | None:
+        """Lets the job user pass through the scratch folder to its lease's, and returns it."""
         if self._problem:
             raise HostError(self._problem)
-        if not self.account:
-            return {}
-        token, tmp = cluster.scratch / "job.token", cluster.scratch / "job-tmp"
-        if not tmp.exists():
-            with os.fdopen(os.open(token, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
-                copy.write(cluster.token_path.read_bytes())
-            self.account.share(token, 0o640)
-            self.account.share(cluster.scratch, 0o710)
-            tmp.mkdir()
-            self.account.give(tmp)
-        return {"RAY_AUTH_TOKEN_PATH": str(token), "RAY_TMPDIR": str(tmp)}
+        if self.account:
+            self.account.share(scratch, 0o710)
+        return self.account
 
 
 @dataclass
 class Host:
-    """This host, as its leases see it: its Ray cluster, its logs and its users."""
+    """This host, as its leases see it: the site's Ray cluster, its logs and its users."""
 
     name: str
     ip: str
@@ -88,12 +79,19 @@ class Host:
     ranker_env: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     settings: AgentSettings = field(default_factory=AgentSettings)
     job_user: JobUser = field(init=False)
+    memory_guard: MemoryGuard = field(init=False)
+    # The logs of the training leases that have not ended.
+    lease_logs: set[Path] = field(default_factory=set, init=False)
     _starting: list[RayNode] = field(default_factory=list, init=False)
     _turn: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     def __post_init__(self) -> None:
         self.job_user = JobUser(self.settings.job_user, self.account)
         self.account = self.job_user.with_its_group(self.account)
+        self.memory_guard = MemoryGuard(self.settings.job_memory_gb)
+        # Leases end with their agent, so these are what a killed one left.
+        for folder in folders_of(self.name, self.cluster.scratch):
+            threading.Thread(target=remove_folder, args=(folder,), daemon=True).start()
 
     def start_node(
         self,
@@ -102,12 +100,21 @@ class Host:
         env: Mapping[str, str],
         log: Log,
         account: Account | None = None,
+        **options: Any,
     ) -> RayNode:
-        """Starts a Ray node as `account`, by default the host's. The host's writes its log."""
+        """Starts a Ray node as `account`, by default the host's. The host's writes its log.
+
+        The options are `RayNode`'s.
+        """
         with self._turn:
-            user = account or self.account
             node = RayNode(
-                flags, env, folder=folder, log=log, account=user, log_account=self.account
+                flags,
+                env,
+                folder=folder,
+                log=log,
+                account=account or self.account,
+                log_account=self.account,
+                **options,
             )
             self._starting = [*self._still_starting(), node]
         return node

@@ -1,77 +1,77 @@
-"""The job of a training lease: its user and environment, its signal to stop, and its limits."""
+"""A loan on one of its hosts: the Ray node, the job's environment and process, and its limits."""
 
 import contextlib
 import logging
 import os
 import signal
 import threading
-import time
-from collections.abc import Callable, Collection
 from pathlib import Path
 
-import psutil
-
-from gputide.base.logs.log import JobLog
+from gputide.base.errors import HostError
+from gputide.base.logs.log import JobLog, Log
 from gputide.base.logs.ray_folder import empty_large_logs
 from gputide.base.processes.kept import KeptProcess, Priority, python_module
 from gputide.fabric import ray_nodes
-from gputide.fabric.agent import job_startup
+from gputide.fabric.agent import job_startup, offers
+from gputide.fabric.agent.collectives import NcclLog, interface_variables
 from gputide.fabric.agent.host import Host
-from gputide.fabric.agent.messages import JobRequest, LeaseRequest
+from gputide.fabric.agent.job_memory import kernel_oom_kills
+from gputide.fabric.agent.lease_folder import LeaseFolder, prune_logs
+from gputide.fabric.agent.messages import JobRequest, LeaseRequest, Transport
 
 log = logging.getLogger(__name__)
 
 _STOP_FILE_VARIABLE = "GPUTIDE_STOP_FILE"
-_CHECK_S = 0.5
+_CHECK_LOGS_S = 0.5
+_CHECK_TRANSPORT_S = 1
 _KILLED = 128 + signal.SIGKILL
-
-_DEFAULT_MEMORY_SHARE = 0.9
-# With less than this left, the host starts to page out the gateway's own code.
-_RESERVE_SHARE = 0.02
-_MOST_RESERVE_BYTES = 2e9
 
 
 class LeaseJob:
-    """The one job that a training lease may run.
+    """A training lease's node in its loan's own Ray cluster, and the one job that runs there.
 
-    It is made before the lease's Ray node starts, since that node's workers need the same user
-    and environment.
+    The job's command runs only in the head's lease. The others run the workers that it starts.
     """
 
-    def __init__(self, host: Host, folder: Path, request: LeaseRequest) -> None:
-        """`folder` is the scratch folder of the lease's Ray node."""
+    def __init__(self, host: Host, request: LeaseRequest, node_log: Log) -> None:
+        if not request.cluster or host.name not in request.cluster.gpus_by_host:
+            raise HostError(f"a training lease needs a cluster that has GPUs on {host.name}")
         self.id: str | None = None
         self.process: KeptProcess | None = None
         self.told_to_stop = False
+        self.transport: Transport | None = None
         self._host = host
-        self._folder = folder
-        self._user_env = request.user_env
+        self._request = request
+        self._loan = request.cluster
+        self._spans = len(self._loan.gpus_by_host) > 1
+        self._is_simulated = request.env.get("GPUTIDE_USE_GPU") == "0"
+        self._output: Path | None = None
         self._killed_for: str | None = None
-        self._oom_kills_before = _kernel_oom_kills()
-        # The job stops when this file appears. It lies outside the node's folder, where a job
-        # could put a link in its place.
-        self._stop_file = folder.with_name(f"{folder.name}.stop")
-        self._stop_file.unlink(missing_ok=True)
-        # This file is renamed to the stop file, which works even on a full disk.
-        self._spare_file = folder.with_name(f"{folder.name}.go")
-        folder.parent.mkdir(exist_ok=True)
-        self._spare_file.touch()
-        self.account = host.account
-        self.environment = {
-            **host.cluster.environment(),
-            **ray_nodes.visible_devices(request.gpus),
-            **job_startup.driver_variables(folder),
-            _STOP_FILE_VARIABLE: str(self._stop_file),
-            **request.env,
-            **(
-                job_startup.entry_variables(request.folder, request.user_env)
-                if request.folder
-                else {}
-            ),
-        }
+        self._oom_kills_before = kernel_oom_kills()
+        self._ended = threading.Event()
+        self._account = host.account
         if request.for_submitted_job:
-            self.environment |= host.job_user.admit(host.cluster)
-            self.account = host.job_user.account or host.account
+            self._account = host.job_user.admit(host.cluster.scratch) or host.account
+        # On disk: a job's output and spilled objects pass through it.
+        self._folder = LeaseFolder(host.cluster.scratch, host.name, self._loan.token, self._account)
+        self._nccl = NcclLog(self._folder.node, {**os.environ, **request.user_env})
+        # No other machine has a reason to reach a loan that lies on this one.
+        self._ip = host.ip if self._spans and not host.cluster.on_loopback else ray_nodes.LOOPBACK
+        self._port = None if self._loan.head_address else ray_nodes.ReservedPort()
+        # Where the loan's other leases join, if this one is its head.
+        self.address = f"{self._ip}:{self._port.number}" if self._port else None
+        self._cluster = ray_nodes.RayCluster(
+            str(self.address or self._loan.head_address), self._folder.token_file, self._folder.node
+        )
+        try:
+            self._environment = self._make_environment()
+            self.node = self._start_node(node_log)
+        except BaseException:
+            self._clear_up()
+            raise
+        host.lease_logs.add(node_log.path)
+        if not self.address:
+            self._watch()
 
     @property
     def exit_code(self) -> int | None:
@@ -80,101 +80,122 @@ class LeaseJob:
     @property
     def killed_for(self) -> str | None:
         unexplained = not self._killed_for and self.exit_code == _KILLED
-        if unexplained and _kernel_oom_kills() > self._oom_kills_before:
+        if unexplained and kernel_oom_kills() > self._oom_kills_before:
             return "its host ran out of memory"
         return self._killed_for
 
     def pids(self) -> list[int]:
         return self.process.pids() if self.process else []
 
-    def start(self, job: JobRequest, node: ray_nodes.RayNode) -> None:
+    def counted_pids(self) -> list[int]:
+        return [*self.pids(), *self.node.pids()]
+
+    def start(self, job: JobRequest) -> None:
         """Starts the job once. It opens no shared file, which could hang and hold up a recall."""
         if self.process:
             return
+        if not self.address:
+            raise HostError("a job starts in the lease that has its loan's head, and this has not")
+        environment = self._environment | job_startup.entry_variables(
+            job.cwd, self._request.user_env
+        )
+        if self._spans:
+            environment |= job_startup.spanning_variables(self._loan.gpus_by_host)
         self.process = KeptProcess(
             [*python_module(job_startup.__name__), *job.command],
             log=JobLog(job.log, self._host.logs.limits),
             cwd=Path("/"),
-            env=self.environment | job_startup.entry_variables(job.cwd, self._user_env),
-            account=self.account,
+            env=environment,
+            account=self._account,
             log_account=self._host.account,
             grace_s=1,
         )
-        self.id = job.id
+        self.id, self._output = job.id, job.log
         self.process.set_priority(Priority.BACKGROUND)
-        self._while_it_runs(lambda: self._limit_memory(node))
-        self._while_it_runs(lambda: empty_large_logs(self._folder, self._host.logs.limits))
+        self._watch()
 
     def ask_to_stop(self) -> None:
-        if self.process and self.exit_code is None:
+        if not self.address or (self.process and self.exit_code is None):
             self.told_to_stop = True
-            with contextlib.suppress(FileNotFoundError):  # It has been asked before.
-                self._spare_file.replace(self._stop_file)
+            self._folder.create_stop_file()
 
-    def stop(self) -> None:
+    def kill(self, reason: str) -> None:
+        """Kills the job. Ray's own processes stay: a lease that died would have it queued again."""
+        if pids := [*self.pids(), *self.node.worker_pids()]:
+            log.warning("killing the job of %s, as %s", self.node.log.stem, reason)
+            self._killed_for = self._killed_for or reason
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def end(self) -> None:
         if self.process:
             self.process.stop()
+        self.node.stop()
+        self._host.memory_guard.forget(self)
+        self._host.lease_logs.discard(self.node.log)
+        self._ended.set()
+        # A job may leave gigabytes of spilled objects, and a recall must not wait for those.
+        threading.Thread(target=self._clear_up, daemon=True).start()
 
-    def _while_it_runs(self, check: Callable[[], None]) -> None:
-        def repeat() -> None:
-            while self.exit_code is None:
-                check()
-                time.sleep(_CHECK_S)
+    def _make_environment(self) -> dict[str, str]:
+        """The environment of the node, and so of its workers, and of the job."""
+        request = self._request
+        environment = {
+            # A site's own choice of interface, in the agent's environment, comes after these.
+            **interface_variables(self._ip),
+            **self._cluster.environment(),
+            **(self._nccl.variables() if self._spans and not self._is_simulated else {}),
+            **ray_nodes.visible_devices(request.gpus),
+            _STOP_FILE_VARIABLE: str(self._folder.stop_file),
+            **request.env,
+        }
+        if request.venv:
+            environment |= job_startup.venv_variables(request.venv, environment["PATH"])
+        if request.folder:
+            environment |= job_startup.entry_variables(request.folder, request.user_env)
+        return environment
 
-        threading.Thread(target=repeat, daemon=True).start()
+    def _start_node(self, node_log: Log) -> ray_nodes.RayNode:
+        host, request = self._host, self._request
+        capacity, gpus = offers.Capacity.measure(self._folder.path), len(request.gpus)
+        if self._spans and self._is_simulated:
+            cpus = offers.cpus_across_simulated_hosts(self._loan.gpus_by_host, host.name)
+        else:
+            cpus = offers.cpus(capacity, request.share_of_host, gpus)
+        home = ray_nodes.private_home(self._folder.path) if self.address else None
+        return host.start_node(
+            self._folder.node,
+            ray_nodes.training_flags(self._cluster, host.name, self._ip, cpus, gpus, home),
+            self._environment,
+            node_log,
+            self._account,
+            store=offers.object_store(capacity, request.share_of_host),
+            # Ray starts its workers with the Python that started the node.
+            python=request.venv and request.venv / "bin" / "python",
+            # The whole cluster ends with the loan, so a recall need not wait for its good order.
+            grace_s=0,
+        )
 
-    def _limit_memory(self, node: ray_nodes.RayNode) -> None:
-        limit_gb, own = self._host.settings.job_memory_gb, self.pids()
-        if reason := _check_memory([*own, *node.pids()], limit_gb and limit_gb * 1e9):
-            log.warning("killing %s, as %s", self.id, reason, extra={"job_id": self.id})
-            self._killed_for = self._killed_for or reason
-            # Ray's own processes stay: a lease that died would have its job queued again.
-            for pid in (*own, *node.worker_pids()):
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+    def _watch(self) -> None:
+        self._host.memory_guard.watch(self)
+        threading.Thread(target=self._bound_logs, daemon=True).start()
+        if self._spans and self._is_simulated:
+            self.transport = "sockets"  # Gloo's, which stands in for NCCL.
+        elif self._spans:
+            threading.Thread(target=self._find_transport, daemon=True).start()
 
+    def _bound_logs(self) -> None:
+        while not self._ended.wait(_CHECK_LOGS_S):
+            empty_large_logs(self._folder.node, self._host.logs.limits)
 
-def _reason_to_kill(used: int, limit: float | None, total: int, available: int) -> str | None:
-    """Why a job must die, or None. Sizes are in bytes; the default limit is most of the host."""
-    limit = limit or _DEFAULT_MEMORY_SHARE * total
-    if used > limit:
-        return f"it used {_gb(used)} of memory, and agent.job_memory_gb allows {_gb(limit)}"
-    if available < min(_RESERVE_SHARE * total, _MOST_RESERVE_BYTES):
-        return f"its host had only {_gb(available)} of memory left, and it used {_gb(used)}"
-    return None
+    def _find_transport(self) -> None:
+        """Reads NCCL's logs until they tell. `status` must not, as their disk may hang."""
+        while not self.transport and not self._ended.wait(_CHECK_TRANSPORT_S):
+            self.transport = self._nccl.read(self._output)
 
-
-def _check_memory(pids: Collection[int], limit: float | None) -> str | None:
-    """Why these processes must die for their memory before serving suffers, or None.
-
-    The agent polls instead of setting a limit. A limit on address space would break CUDA, which
-    reserves far more than it uses, and the agent's control group is not ours to change.
-    """
-    host = psutil.virtual_memory()
-    # Resident sizes are cheap to read, but count a shared page once for each process. So the
-    # exact count, which walks every page, is made only if they are over the limit.
-    for file, fields in (
-        ("status", ("RssAnon", "RssShmem")),
-        # A shared page is split among its processes. Mapped files are only the kernel's cache.
-        ("smaps_rollup", ("Pss_Anon", "Pss_Shmem")),
-    ):
-        used = 1024 * sum(_sum_of(Path(f"/proc/{pid}/{file}"), fields) for pid in pids)
-        if not (reason := _reason_to_kill(used, limit, host.total, host.available)):
-            return None
-    return reason
-
-
-def _kernel_oom_kills() -> int:
-    """How many processes the kernel has killed for memory since it booted."""
-    return _sum_of(Path("/proc/vmstat"), ("oom_kill",))
-
-
-def _sum_of(path: Path, fields: Collection[str]) -> int:
-    with contextlib.suppress(OSError):  # The process has ended.
-        rows = (line.split() for line in path.read_text(errors="replace").splitlines())
-        return sum(int(row[1]) for row in rows if row and row[0].rstrip(":") in fields)
-    return 0
-
-
-def _gb(size: float) -> str:
-    return f"{size / 1e9:,.2f} GB"
+    def _clear_up(self) -> None:
+        if self._port:
+            self._port.close()
+        self._folder.remove()
+        prune_logs(self._host.logs.path, in_use={*self._host.lease_logs})

@@ -4,7 +4,7 @@ Usage: python -m gputide.fabric.agent.job_startup COMMAND...
 
 It gives them their folder and their submitter's variables. Both travel packed in one variable, and
 are unpacked only once the process has the job's user: a keeper is root, and would obey a PYTHONPATH
-or an LD_PRELOAD. It also makes the job's `ray.init()` join its own lease's node.
+or an LD_PRELOAD.
 """
 
 import contextlib
@@ -12,41 +12,61 @@ import json
 import os
 import signal
 import sys
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
-
-_NODE_DIR_VARIABLE = "GPUTIDE_NODE_DIR"
-
-T = TypeVar("T")
 
 _ENTRY_VARIABLE = "GPUTIDE_ENTRANCE"
+_HOSTS_VARIABLE = "GPUTIDE_HOSTS"
+_CHECKSUMS_VARIABLE = "GPUTIDE_CHECKSUMS"
+_PYTHON_VARIABLE = "GPUTIDE_PYTHON"
+# The Python with which torchrun starts each rank.
+_TORCHRUN_PYTHON = "PYTHON_EXEC"
 _CANNOT_RUN = 127
 # Where a worker starts whose job gave Ray a `working_dir` of its own.
 _RAYS_OWN_FOLDERS = "runtime_resources"
 
 
-def driver_variables(node_folder: Path) -> dict[str, str]:
-    """The variables that make Ray call `join_own_node` in a job's driver."""
+def venv_variables(venv: Path, path: str) -> dict[str, str]:
+    """The variables that put a job's own packages first. A keeper obeys none of them."""
+    python = str(venv / "bin" / "python")
     return {
-        "RAY_RUNTIME_ENV_HOOK": f"{__name__}.join_own_node",
-        _NODE_DIR_VARIABLE: str(node_folder),
+        "VIRTUAL_ENV": str(venv),
+        "PATH": os.pathsep.join([str(venv / "bin"), path]),
+        _PYTHON_VARIABLE: python,
+        # torchrun itself is gputide's, and would start ranks without those packages.
+        _TORCHRUN_PYTHON: python,
     }
 
 
-def join_own_node(runtime_env: T) -> T:
-    """Makes a job's `ray.init()` join its own lease's node.
+def spanning_variables(gpus_by_host: Mapping[str, int]) -> dict[str, str]:
+    """The variables with which torchrun spans the hosts; see `gputide.training.torchrun`."""
+    return {
+        _HOSTS_VARIABLE: json.dumps(dict(gpus_by_host)),
+        _TORCHRUN_PYTHON: str(Path(__file__).with_name("torchrun-python")),
+    }
 
-    Left alone, a driver joins any node of its host, and Ray Train puts its controller there: beside
-    the gateway, or on a serving lease that may end under it. Only `ray.init`'s arguments can choose
-    the node, and those are the user's, so the choice is made in this hook, which Ray calls just
-    before.
+
+def leave_spanning() -> dict[str, int]:
+    """Returns the loan's GPUs by host. A torchrun that this process starts will not span them."""
+    del os.environ[_TORCHRUN_PYTHON]
+    gpus_by_host: dict[str, int] = json.loads(os.environ.pop(_HOSTS_VARIABLE))
+    return gpus_by_host
+
+
+def changed_variables() -> dict[str, str]:
+    """What has been set since the job started, as by its shell script or by torchrun.
+
+    The rest is either the same on the loan's other hosts, or must be their own.
     """
-    services: Any = sys.modules["ray._private.services"]
-    choose = services.get_node_to_connect_for_driver
-    own = {"temp_dir": os.environ[_NODE_DIR_VARIABLE]}
-    services.get_node_to_connect_for_driver = lambda *args, **given: choose(*args, **given | own)
-    return runtime_env
+    at_start = json.loads(os.environ.pop(_CHECKSUMS_VARIABLE))
+    return {
+        name: os.environ[name] for name, now in _checksums().items() if at_start.get(name) != now
+    }
+
+
+def _checksums() -> dict[str, int]:
+    return {name: zlib.crc32(os.fsencode(value)) for name, value in os.environ.items()}
 
 
 def entry_variables(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
@@ -77,6 +97,9 @@ if __name__ == "__main__":
         signal.signal(number, signal.SIG_DFL)
     try:
         enter()
+        if _HOSTS_VARIABLE in os.environ:
+            os.environ.setdefault(_PYTHON_VARIABLE, sys.executable)
+            os.environ[_CHECKSUMS_VARIABLE] = json.dumps(_checksums())
         os.execvp(sys.argv[1], sys.argv[1:])
     except OSError as error:
         where = f" ({error.filename})" if error.filename else ""

@@ -1,4 +1,7 @@
-"""A lease: some GPUs on this host, for one purpose, as one Ray node."""
+"""A lease: some GPUs on this host, for one purpose, as one Ray node.
+
+A serving lease joins the site's Ray cluster, and a training lease that of its loan.
+"""
 
 import contextlib
 import logging
@@ -17,7 +20,7 @@ from gputide.fabric.telemetry.processes import JobMeter, JobReading
 
 log = logging.getLogger(__name__)
 
-_LOOK_FOR_LOG_S = 0.5
+_POLL_S = 0.5
 
 _STARVATION_WINDOW_S = 5
 # A node's start is some 10 s of imports. With fewer cores than this, it takes over a minute.
@@ -36,19 +39,16 @@ class RayLease:
         self._job: LeaseJob | None = None
         data_dir = request.env.get("GPUTIDE_DATA_DIR")
         self._meter = JobMeter(self._roots, Path(data_dir) if data_dir else None)
-        cluster = host.cluster
+        node_log = host.logs.log(f"lease-{name}", "lease")
         if request.purpose == "serving":
-            folder, account = cluster.serving_scratch / name, None
+            cluster = host.cluster
             flags = ray_nodes.serving_flags(cluster, host.ip, resource=request.gpus[0])
             env = ray_nodes.serving_environment(cluster, host.logs.limits, request.gpus)
             env |= {**host.ranker_env.get(request.gpus[0], {}), **request.env}
+            self._node = host.start_node(cluster.serving_scratch / name, flags, env, node_log)
         else:
-            folder = cluster.scratch / name  # On disk: a job's packages and output pass through it.
-            flags = ray_nodes.training_flags(cluster, host.ip, gpus=len(request.gpus))
-            self._job = LeaseJob(host, folder, request)
-            env, account = self._job.environment, self._job.account
-        node_log = host.logs.log(f"lease-{name}", "lease")
-        self._node = host.start_node(folder, flags, env, node_log, account)
+            self._job = LeaseJob(host, request, node_log)
+            self._node = self._job.node
         # A start is seconds of imports, which must not slow a gateway on this host.
         self._node.set_priority(Priority.BACKGROUND)
         self._ranker_log: Path | None = None
@@ -57,6 +57,11 @@ class RayLease:
         threading.Thread(target=self._relieve_starvation, daemon=True).start()
         if ranker_log:
             threading.Thread(target=self._look_for, args=(ranker_log,), daemon=True).start()
+
+    @property
+    def folder(self) -> Path:
+        """Its Ray node's folder."""
+        return self._node.folder
 
     def status(self) -> LeaseStatus:
         job, problem = self._job, self._node.problem
@@ -69,6 +74,8 @@ class RayLease:
             problem=problem,
             log=self._ranker_log if self._ranker_log and is_ready else self._node.log,
             pid=self._node.pid,
+            address=job.address if job else None,
+            transport=job.transport if job else None,
             job_id=job.id if job else None,
             job_exit_code=job.exit_code if job else None,
             job_told_to_stop=bool(job and job.told_to_stop),
@@ -91,7 +98,7 @@ class RayLease:
     def start_job(self, job: JobRequest) -> None:
         self._started.set()
         if self._job:
-            self._job.start(job, self._node)
+            self._job.start(job)
 
     def ask_job_to_stop(self) -> None:
         if self._job:
@@ -100,21 +107,27 @@ class RayLease:
     def end(self) -> None:
         self._started.set()
         if self._job:
-            self._job.stop()
-        self._node.stop()
+            self._job.end()
+        else:
+            self._node.stop()
 
     def _relieve_starvation(self) -> None:
         """Raises the node's CPU share if, on a busy host, the lowest is too little to start."""
-        if starves(self._node.pids, self._started.wait):
+        if starves(self._node.pids, self._has_started):
             log.warning("lease %s starts too slowly, and gets a normal CPU share", self._name)
             self._node.set_priority(Priority.NORMAL)
             if self._job:
-                self._started.wait()
+                while not self._has_started(_POLL_S):
+                    pass
                 self._node.set_priority(Priority.BACKGROUND)
+
+    def _has_started(self, within_s: float) -> bool:
+        """A training lease's start ends as it joins: it then idles, and may never get the job."""
+        return self._started.wait(within_s) or bool(self._job and self._node.joined)
 
     def _look_for(self, ranker_log: Path) -> None:
         """Waits for the ranker's log to appear. `status` must not look, as that disk may hang."""
-        while not self._ranker_log and not self._started.wait(_LOOK_FOR_LOG_S):
+        while not self._ranker_log and not self._started.wait(_POLL_S):
             self._ranker_log = ranker_log if ranker_log.exists() else None
 
     def _roots(self) -> list[int]:

@@ -44,6 +44,8 @@ class LeaseRequest(BaseModel):
     user_env: dict[str, str] = Field({}, repr=False)
     # True for a user's command, which runs as `agent.job_user`. False for gputide's retraining.
     for_submitted_job: bool = False
+    # Its share of the host's GPUs, and so of its cores and memory. The agent fills this in.
+    share_of_host: float = Field(1, gt=0, le=1)
 
 
 class JobRequest(BaseModel):

@@ -88,7 +88,7 @@ def _record_failed_start(plan: SitePlan, cause: str) -> None:
 
 
 async def _clear_the_old_cluster(plan: SitePlan) -> None:
-    """Has each host move its gateway off Ray and stop its nodes, which cannot change heads."""
+    """Has each host move its gateway off Ray and stop serving nodes, which cannot change heads."""
     is_first = not plan.deployed_marker.parent.exists()
     not_started = plan.roles.agents if is_first else ()
     if not (hosts := [host.name for host in plan.hosts if host.name not in not_started]):

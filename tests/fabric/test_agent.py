@@ -10,7 +10,7 @@ from gputide.base.errors import HostError
 from gputide.fabric.agent.agent import Agent
 from gputide.fabric.agent.api import Services, create_app
 from gputide.fabric.agent.client import AgentClient
-from gputide.fabric.agent.messages import JobRequest, LeaseRequest
+from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LoanCluster
 from gputide.fabric.errors import FencedError, HeldError
 from gputide.fabric.simulator.chassis import SimulatedChassis
 from gputide.fabric.telemetry.readings import GpuReading, HostReading
@@ -145,12 +145,28 @@ def test_another_controller_may_look_but_not_command(run, app, client, agent):
     assert list(run(rival.leases())) == ["serve"]
 
 
-def test_leaving_ray_lets_a_job_save_and_ends_every_lease(run, client, agent):
-    run(client.start_lease("train", TRAINING))
-    run(client.start_job("train", JOB))
-    lease = agent.lease("train")
+def test_leaving_ray_ends_serving_leases_but_not_a_loan_in_its_own_cluster(run, client, agent):
+    run(client.start_lease("serve", SERVING))
+    run(client.start_lease("job-1", LeaseRequest(purpose="training", gpus=[])))
+    run(client.start_job("job-1", JOB))
     run(client.leave_ray())
-    assert (lease.told_to_stop, lease.state, agent.leases()) == (True, "dead", [])
+    [left] = agent.leases()
+    assert (left.name, left.state, left.job_told_to_stop) == ("job-1", "ready", False)
+
+
+def test_a_jobs_next_loan_gets_a_new_lease_and_its_share_of_the_host(agent, chassis):
+    def on_loan(token):
+        cluster = LoanCluster(token=token, gpus_by_host={"host-1": 1})
+        agent.start_lease("job-1", TRAINING.model_copy(update={"cluster": cluster}))
+        return agent.lease("job-1")
+
+    chassis.detach(FOREIGN_GPU)
+    chassis.attach(FOREIGN_GPU, "host-1")
+    agent.admit(FOREIGN_GPU)
+    first = on_loan("first")
+    assert on_loan("first") is first
+    assert on_loan("second") is not first
+    assert (first.state, first.request.share_of_host) == ("dead", 0.5)
 
 
 def test_a_lease_that_has_opened_a_leaving_gpu_is_ended_but_no_strangers_process(agent, chassis):

@@ -16,6 +16,7 @@ from gputide.fabric.agent.messages import JobRequest, LeaseRequest
 from gputide.fabric.ray_nodes import cause_of_death
 from tests.fabric.processes import is_alive, wait_for
 from tests.fabric.test_gateways import FakeHost
+from tests.fabric.test_lease import loan
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +41,7 @@ def start(host, monkeypatch):
 
     def start(script, purpose="serving", *ranker_log):
         monkeypatch.setattr(ray_nodes, "python_module", lambda *args: ["sh", "-c", script, *args])
-        request = LeaseRequest(purpose=purpose, gpus=["GPU-a"])
+        request = LeaseRequest(purpose=purpose, gpus=["GPU-a"], cluster=loan())
         leases.append(RayLease(host, "lease", request, *ranker_log))
         return leases[-1]
 

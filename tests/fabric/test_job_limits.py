@@ -51,8 +51,8 @@ def test_a_flood_of_output_keeps_its_start_and_its_end(lease, tmp_path):
     assert last_error(tmp_path / "output.log").endswith("99999\n100000\nValueError: last")
 
 
-def test_rays_copy_of_a_workers_output_is_bounded_while_it_is_open(lease, host, tmp_path):  # noqa: F811
-    (logs := host.cluster.scratch / "lease" / "session_2026" / "logs").mkdir(parents=True)
+def test_rays_copy_of_a_workers_output_is_bounded_while_it_is_open(lease, tmp_path):
+    (logs := lease.folder / "session_2026" / "logs").mkdir(parents=True)
     (elsewhere := tmp_path / "elsewhere").write_bytes(bytes(6000))
     (logs / "a-link").symlink_to(elsewhere)
     (logs / "a-hard-link").hardlink_to(elsewhere)
@@ -139,6 +139,20 @@ def test_pages_that_a_jobs_processes_share_count_once(lease, memory, tmp_path):
     memory.available = 5 * MB
     assert exit_code(lease) == 128 + signal.SIGKILL
     assert lease.status().job_killed_for.startswith("its host had only 0.01 GB of memory left")
+
+
+def test_when_the_host_runs_out_only_the_largest_job_dies(start, memory, tmp_path):  # noqa: F811
+    leases = {size: start(f"job-{size}", purpose="training", gpus=[]) for size in (20, 80, 40)}
+    for size, lease in leases.items():
+        (tmp_path / str(size)).mkdir()
+        (log := tmp_path / str(size) / "output.log").touch()
+        lease.start_job(holding(log.parent, size, processes=1))
+        wait_for(log.read_text)
+    memory.available = 5 * MB
+    assert exit_code(leases[80]) == 128 + signal.SIGKILL
+    memory.available, looks = 100 * MB, memory.looks
+    wait_for(lambda: memory.looks > looks)
+    assert [leases[size].status().job_exit_code for size in (20, 40)] == [None, None]
 
 
 def test_ray_never_picks_what_serves_when_memory_runs_out(start, host):  # noqa: F811

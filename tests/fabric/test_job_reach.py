@@ -19,11 +19,12 @@ from gputide.config.state import StateFolder
 from gputide.fabric import ray_nodes
 from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.lease import RayLease
+from gputide.fabric.staging.copies import StagedCopy
 from gputide.runtime.checks import preflight
 from gputide.runtime.layout import run_folder
 from tests.controller.fakes import EventlessWorkspaces
 from tests.fabric.processes import wait_for
-from tests.fabric.test_lease import RAY_START, host, job, lines, start  # noqa: F401
+from tests.fabric.test_lease import RAY_START, host, job, lines, loan, start  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
@@ -42,7 +43,6 @@ LIMITS = Limits(10**6, 1)
 
 def test_cloud_credentials_reach_a_job_only_through_its_own_variables(
     start,  # noqa: F811
-    host,  # noqa: F811
     tmp_path,
     monkeypatch,
 ):
@@ -56,13 +56,13 @@ def test_cloud_credentials_reach_a_job_only_through_its_own_variables(
     lease.start_job(job(tmp_path, "env"))
     wait_for(lambda: lease.status().job_exit_code == 0)
 
-    for file in (tmp_path / "output.log", host.cluster.scratch / "lease" / "env"):
+    for file in (tmp_path / "output.log", lease.folder / "env"):
         inherited = {line.split("=")[0] for line in lines(file) if line.endswith("=the agent's")}
         assert inherited == {*harmless}
     assert "AWS_ACCESS_KEY_ID=the job's" in lines(tmp_path / "output.log")
 
 
-def test_nor_do_they_reach_the_nodes_on_which_a_task_that_asks_for_no_cpu_may_land(
+def test_nor_do_they_reach_the_sites_own_nodes(
     host,  # noqa: F811
     monkeypatch,
 ):
@@ -91,6 +91,10 @@ class Installation:
         sizes = {"min_gpus": 1, "max_gpus": 1, "submitted": datetime.now(UTC)}
         return Job(id="job-1", state="queued", reason="", command=command, **sizes)
 
+    def lease(self, job):
+        request = self.workspaces.lease(job, ["GPU-a"], loan(), StagedCopy(state="ready"))
+        return RayLease(self.host, job.id, request)
+
     def run(self, script):
         """Returns the job's output, and the user of its Ray node."""
         job = self.job(["sh", "-c", script])
@@ -99,14 +103,14 @@ class Installation:
             (self.state.events).mkdir(exist_ok=True)
             (self.state.events / "events.sqlite").write_text("events")
             self.workspaces.prepare(job)
-        lease = RayLease(self.host, "train", self.workspaces.lease(job, ["GPU-a"], None))
+        lease = self.lease(job)
         try:
             wait_for(lambda: lease.status().state == "ready")
             lease.start_job(self.workspaces.launch(job))
             wait_for(lambda: lease.status().job_exit_code is not None)
+            node_user = (lease.folder / "env").owner()
         finally:
             lease.end()
-        node_user = (self.host.cluster.scratch / "train" / "env").owner()
         return (self.state.jobs / "job-1" / "output.log").read_text().splitlines(), node_user
 
 
@@ -141,17 +145,21 @@ def install(monkeypatch):
 def test_a_job_and_its_node_have_a_user_who_reads_no_secret_but_has_all_that_it_needs(install):
     site = install({"gputide-job": "nobody"})
     closed = ["etc/server.keys", "agent/run/gateway.token", "shared/events/events.sqlite"]
+    closed.append("agent/run/ray.token")
+    retraining = site.lease(site.job(None))
     output, node_user = site.run(f"""
         id -un
         for file in {" ".join(closed)}; do test -r {site.folder}/$file && echo reads $file; done
+        test -x {retraining.folder.parent} && echo enters a retraining
         test -w {site.state.models} && echo writes models
         test -w .. && echo writes beside its log
         test -w "$GPUTIDE_DATA_DIR" && echo writes its data
         cat "$GPUTIDE_DATA_DIR/events.parquet" > "$GPUTIDE_RUN_DIR/result"
-        touch in-its-folder "$RAY_TMPDIR/file"
+        mkdir in-its-folder "$RAY_TMPDIR"
         cat "$RAY_AUTH_TOKEN_PATH"
     """)
-    assert output == ["nobody", site.host.cluster.token_path.read_text()]
+    retraining.end()
+    assert output == ["nobody", "the loan's"]
     assert node_user == "nobody"
     with site.host.account.acting():
         assert (site.state.jobs / "job-1/run/result").read_text() == "the morning's events"
@@ -163,13 +171,14 @@ def test_a_site_without_that_user_retrains_and_tells_a_submitter_the_step_to_tak
     with pytest.raises(GputideError, match=step):
         site.workspaces.prepare(site.job(["true"]))
     with pytest.raises(HostError, match=step):
-        RayLease(site.host, "train", site.workspaces.lease(site.job(["true"]), ["GPU-a"], None))
+        site.lease(site.job(["true"]))
 
     site.workspaces.prepare(retraining := site.job(None))
-    lease = RayLease(site.host, "train", site.workspaces.lease(retraining, ["GPU-a"], None))
+    lease = site.lease(retraining)
     wait_for(lambda: lease.status().state == "ready")
+    node_user = (lease.folder / "env").owner()
     lease.end()
-    assert (site.host.cluster.scratch / "train" / "env").owner() == "daemon"
+    assert node_user == "daemon"
 
 
 def test_doctor_tells_whether_the_jobs_user_is_there_and_what_it_can_read(install, monkeypatch):

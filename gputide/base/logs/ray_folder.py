@@ -1,4 +1,4 @@
-"""Bounds a Ray node's own logs. Ray never deletes those of a worker that has ended."""
+"""Bounds and reads a Ray node's own logs. Ray never deletes those of a worker that has ended."""
 
 import contextlib
 import fnmatch
@@ -56,6 +56,24 @@ def empty_large_logs(node: Path, limits: Limits) -> None:
                 with os.fdopen(file, "wb") as log:
                     if os.fstat(file).st_nlink == 1:  # Or it is another's file too.
                         log.truncate(0)
+
+
+def starts_of_logs(node: Path, pattern: str, size: int) -> Iterator[bytes]:
+    """The first `size` bytes of each log whose name matches."""
+    for path, _, folder in _logs(node):
+        if path.match(pattern):
+            yield first_bytes(Path(path.name), size, folder)
+
+
+def first_bytes(path: Path, size: int, folder: int | None = None) -> bytes:
+    """The start of a file. We may be root, so a link or a pipe that a job put there is not read."""
+    with contextlib.suppress(OSError):
+        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        try:
+            return os.pread(file, size, 0)
+        finally:
+            os.close(file)
+    return b""
 
 
 def _logs(node: Path) -> Iterator[tuple[Path, os.stat_result, int]]:

@@ -12,7 +12,8 @@ from tests.promises.surface import fields
 
 # Between gputide's own processes.
 _INTERNAL = {
-    f"GPUTIDE_{name}" for name in ("BENCH_FOLDER", "ENTRANCE", "NODE_DIR", "SPEC", "STOP_FILE")
+    f"GPUTIDE_{name}"
+    for name in ("BENCH_FOLDER", "CHECKSUMS", "ENTRANCE", "HOSTS", "PYTHON", "SPEC", "STOP_FILE")
 }
 # The rest of a job's environment tunes Ray, and may change.
 _FOR_OTHER_TOOLS = {"CUDA_VISIBLE_DEVICES", "PET_NPROC_PER_NODE", "RAY_ADDRESS"}
@@ -32,13 +33,14 @@ def environment_lines():
 def job_lines(site):
     given = {}
 
-    def start_node(folder, flags, env, log, account):
+    def start_node(folder, flags, env, log, account, **_):
         given.update(env)
         return mock.Mock(pids=list)
 
     cluster = RayCluster("127.0.0.10:1", site.folder / "ray.token", site.folder)
     host = mock.Mock(cluster=cluster, ip="127.0.0.11", start_node=start_node)
-    host.job_user.admit.return_value = {}
+    host.name = next(iter(site.lease_request.cluster.gpus_by_host))
+    host.account = host.job_user.admit.return_value = None
     with mock.patch.dict("os.environ", clear=True):
         RayLease(host, "training", site.lease_request)
     for name in given.keys() - _INTERNAL:
