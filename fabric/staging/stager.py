@@ -54,8 +54,12 @@ class Stager:
         clock: Callable[[], float] = time.monotonic,
         reader: Account | None = None,
         builds: _Builds | None = None,
+        share_results: Callable[[str], None] = lambda job: None,
     ) -> None:
-        """The copies are `account`'s. `reader` is the jobs' user, if that is another."""
+        """The copies are `account`'s. `reader` is the jobs' user, if that is another.
+
+        `share_results` is told of each job that is no longer wanted, as when it has ended.
+        """
         self._jobs = jobs
         # Sites may share a disk, and each removes the copies that it does not know.
         site = hashlib.sha256(bytes(jobs)).hexdigest()[:8]
@@ -65,6 +69,8 @@ class Stager:
         self._reader = reader
         self._clock = clock
         self._builds = builds
+        self._share_results = share_results
+        self._wanted_jobs: set[str] = set()
         self._requested: dict[str, Listing] | None = None
         self._copier: _RunningCopier | None = None
         self._copies: dict[str, StagedCopy] = {}
@@ -78,6 +84,9 @@ class Stager:
         if not self._turn.acquire(blocking=False):
             raise HostError("an earlier staging call has not returned; check agent.data_dirs")
         try:
+            for job in self._wanted_jobs - wanted.keys():
+                self._share_results(job)
+            self._wanted_jobs = set(wanted)
             copies = self._keep_data({job: needs.data for job, needs in wanted.items()})
             packages = {job: needs.packages for job, needs in wanted.items() if needs.packages}
             built = self._builds.keep(packages) if self._builds else {}

@@ -28,6 +28,7 @@ from gputide.fabric.hardware.simulated import (
     SimulatedHardware,
 )
 from gputide.fabric.packages.builds import builds_of
+from gputide.fabric.staging.results import ResultSharer
 from gputide.fabric.staging.stager import CopierProcess, Stager
 from gputide.fabric.telemetry.host import HostMeter
 from gputide.fabric.telemetry.work import Workloads
@@ -66,6 +67,9 @@ def run_agent(
             host.account,
             reader=host.job_user.account,
             builds=builds_of(host, state.jobs, state.root),
+            share_results=ResultSharer(
+                state.jobs, logs.log("staging", "copier"), host.job_user.account, host.account
+            ),
         ),
         gateways=_gateways(plan, host, shop) if shop else None,
     )
