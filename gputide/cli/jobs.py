@@ -106,9 +106,7 @@ def submit(
             tarfile.open(fileobj=archive, mode="w").close()
             archive.seek(0)
         if requirements:
-            sent = packed_names(archive)
-            submission.packages = read_requirements(requirements, folder, sent, submission.env)
-            submission.requirements = printable(str(requirements))
+            _add_packages(submission, requirements, folder, packed_names(archive))
         submission.upload = site.upload(archive)
     job = site.submit(submission)
     if wait:
@@ -116,6 +114,14 @@ def submit(
     context.report(job, _job_outcome(job))
     if wait and job.state != "succeeded":
         raise typer.Exit(1)
+
+
+def _add_packages(submission: Submission, file: Path, folder: Path, sent: set[str]) -> None:
+    packages = read_requirements(file, folder, sent, submission.env)
+    if packages.lines:
+        submission.requirements, submission.packages = printable(str(file)), packages
+    else:
+        print(f"Warning: {file} names no package, so the job gets only gputide's.", file=sys.stderr)
 
 
 def list_jobs(context: Context) -> None:
@@ -161,8 +167,9 @@ def download(
     context.report(done, f"{done.folder} has {what}." if done.files else f"{done.id} has no files.")
     if done.unreadable:
         raise GputideError(
-            f"the job has closed {_some(done.unreadable)} to other users; as the job's user, run "
-            f"`chmod -R g+rX` on jobs/{done.id}/run in the shared folder, and download again"
+            f"the job has closed {_some(done.unreadable)} to other users. Its host opens them "
+            "just after it ends, so download again then; or, as the job's user, run "
+            f"`chmod -R g+rX` on jobs/{done.id}/run in the shared folder"
         )
 
 
