@@ -103,6 +103,10 @@ class OverrideService:
         hosts = self._hosts
         if request.host is None or request.host not in hosts:
             raise UsageError(f"there is no host {request.host!r}; this site has {', '.join(hosts)}")
+        if not self._controller.pool.training_host and request.host != mover.gpu.home:
+            raise UsageError(
+                f"this site has no chassis, so {mover.gpu.id} stays in {mover.gpu.home}"
+            )
         if self._controller.in_shadow and request.host != mover.gpu.home:
             raise GputideError("in shadow mode no GPU leaves its host; end it first")
         stays = request.force or request.host == mover.serving_host

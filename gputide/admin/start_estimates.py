@@ -8,9 +8,11 @@ from gputide.api.jobs import Job
 from gputide.api.overrides import Kind
 from gputide.base.wording import count
 from gputide.controller.loop import Controller
-from gputide.lending.demand import HYSTERESIS, demand_to_lend
+from gputide.lending.allocation import Grant, allocate
+from gputide.lending.demand import HYSTERESIS
 from gputide.lending.gate import calm_window_s
-from gputide.lending.offers import at_rest, holds_without, offer
+from gputide.lending.offers import Offer
+from gputide.lending.policy import why_it_waits
 from gputide.lending.season import DAY_SLOTS, SLOT_S
 from gputide.lending.snapshot import JobView
 
@@ -29,12 +31,11 @@ class StartEstimates:
         self._controller, self._lender = controller, controller.lender
         self._policy, self._scheduler = controller.lender.policy, controller.scheduler
         self._now, self._now_s = controller.now(), controller.clock()
-        snapshot = controller.observe()
-        self._job_on_loan = snapshot.pool.borrower_id
-        self._snapshot = snapshot._replace(pool=at_rest(snapshot.pool))
-        self._queue = [
-            job.id for job in controller.jobs.unfinished() if job.id != self._job_on_loan
-        ]
+        self._snapshot = snapshot = controller.observe()
+        self._offer = Offer(snapshot, self._policy, self._lender.slo, self._now_s)
+        self._grants = {grant.job.id: grant for grant in allocate(snapshot.pool, self._offer.spare)}
+        self._queue = snapshot.pool.waiting
+        self._places = {job.id: place for place, job in enumerate(self._queue)}
 
     def explain(self, job: Job) -> Job:
         if job.state != "queued":
@@ -52,26 +53,24 @@ class StartEstimates:
         return job.model_copy(update={"reason": f"{why}; {when}{past}", "may_start": may_start})
 
     def _outlook(self, job: Job) -> tuple[str, _Wait]:
-        decision, upcoming = self._controller.decision, self._scheduler.upcoming
-        on_trial = decision.job_id == job.id and decision.code in ("trial", "on_trial")
-        if job.id == self._job_on_loan or on_trial:
-            trial_s = 0 if job.id == self._job_on_loan else self._policy.trial_s
-            return decision.reason, _Wait(trial_s, "once its GPUs have moved")
-        place = self._queue.index(job.id)
-        is_next = upcoming.id == job.id if upcoming else place == 0
-        if not is_next and place and (not upcoming or upcoming.id in self._queue[:place]):
-            why = f"it is number {place + 1} in the queue, behind {self._queue[place - 1]}"
+        if job.id in self._controller.runner.loans:
+            return "its loan has begun", _Wait(0, "once its leases have started")
+        if self._scheduler.runs_on_cpu(job):
+            why = self._data_delay(job) or "another retraining has the CPU"
+            return why, _Wait(math.inf, "that depends on how long this takes")
+        place, grant = self._places[job.id], self._grants.get(job.id)
+        if grant and not grant.from_serving and any(gpu.state == "trial" for gpu in grant.gpus):
+            return "its GPUs are on trial", _Wait(self._policy.trial_s, "once they have passed")
+        view = self._queue[place]
+        refusal = why_it_waits(self._offer, view, [grant] if grant else [])
+        if place and not grant and (refusal.code == "taken" or self._is_behind(view, place)):
+            why = f"it is number {place + 1} in the queue, behind {self._queue[place - 1].id}"
             return why, _Wait(math.inf, "that depends on the jobs ahead")
-        view = JobView(job.id, job.min_gpus, job.most_gpus)
-        offered = offer(self._snapshot, view, self._policy, self._lender.slo, self._now_s)
-        whys = [offered.reason] if offered.action == "hold" else []
-        waits = self._waits(job, offered.code)
-        if self._job_on_loan:
-            whys.insert(0, f"{self._job_on_loan} has the loan")
-            waits.append(self._for_the_loan(self._job_on_loan))
-        elif decision.job_id == job.id and decision.code != "data":
-            whys = [decision.reason]
-        if is_next and (delay := self._data_delay(job)):
+        whys = [] if refusal.code == "next" else [f"no lend to {job.id}: {refusal.reason}"]
+        waits = self._waits(view, refusal.code)
+        if refusal.code == "taken":
+            waits.append(self._for_the_loans(grant))
+        if not (grant and grant.ready) and (delay := self._data_delay(job)):
             whys.append(delay)
             waits.append(_Wait(math.inf, "that depends on its data"))
         if self._snapshot.pool.shadow:
@@ -79,36 +78,45 @@ class StartEstimates:
         wait = max(waits, key=lambda each: each.seconds, default=_Wait(0, "after a trial"))
         return "; ".join(whys) or "it is next", wait
 
+    def _is_behind(self, job: JobView, place: int) -> bool:
+        """Whether a job ahead of it fits whenever it does."""
+        return any(ahead.min_gpus <= job.min_gpus for ahead in self._queue[:place])
+
     def _data_delay(self, job: Job) -> str | None:
-        copy = self._controller.staging.copies.get(job.id)
-        if copy is None:
+        if not (copies := self._controller.staging.copies(job.id)):
             return "its folder and data are being prepared"
+        if not (copy := next((each for each in copies.values() if each.state != "ready"), None)):
+            return None
         doing = "waits for room" if copy.state == "full" else "is being staged"
-        problem = f" ({copy.problem})" if copy.problem else ""
-        return None if copy.state == "ready" else f"its data {doing}{problem}"
+        return f"its data {doing}" + (f" ({copy.problem})" if copy.problem else "")
 
-    def _for_the_loan(self, job_id: str) -> _Wait:
-        job = self._controller.jobs.get(job_id)
-        return min(
-            _Wait(math.inf, f"that depends on when {job_id} ends"),
-            _Wait((job.time_limit_s or math.inf) - job.ran_s, f"by the time limit of {job_id}"),
-            _Wait(self._scheduler.gives_way_at_s - self._now_s, f"when {job_id} gives way"),
-            key=lambda each: each.seconds,
-        )
+    def _for_the_loans(self, grant: Grant | None) -> _Wait:
+        """The wait for GPUs that other jobs have. It is known if those give way, or one has all."""
+        borrowers = grant.displaces if grant else self._snapshot.pool.borrowers
+        names = " and ".join(job.id for job in borrowers)
+        waits = [_Wait(math.inf, "that depends on when other jobs end")]
+        if grant:
+            at_s, verb = self._scheduler.gives_way_at_s(grant), "give" if borrowers[1:] else "gives"
+            waits.append(_Wait(at_s - self._now_s, f"when {names} {verb} way"))
+        if len(borrowers) == 1:
+            job = self._controller.jobs.get(borrowers[0].id)
+            left_s = (job.time_limit_s or math.inf) - job.ran_s
+            waits[0] = _Wait(math.inf, f"that depends on when {names} ends")
+            waits.append(_Wait(left_s, f"by the time limit of {names}"))
+        return min(waits, key=lambda each: each.seconds)
 
-    def _waits(self, job: Job, code: str) -> list[_Wait]:
-        snapshot, policy = self._snapshot, self._policy
+    def _waits(self, job: JobView, code: str) -> list[_Wait]:
+        snapshot, policy, offer = self._snapshot, self._policy, self._offer
         waits = [_Wait(snapshot.past.no_lend_before_s - self._now_s, "after the cool-down")]
         if policy.gate:
             watch_s = calm_window_s(policy) - snapshot.evidence.covered_s
             waits.append(_Wait(watch_s, "when traffic has been watched for long enough"))
-        holds = holds_without(snapshot.pool, policy, self._lender.slo)[job.min_gpus - 1 :]
         if code in ("freeze", "sale"):
             waits.append(self._for_overrides("recall", "freeze", "sale"))
-        elif not holds:
+        elif code == "too_few" or offer.lendable < job.min_gpus:
             waits.append(self._for_cordons(job))
-        elif policy.gate and demand_to_lend(snapshot, policy, self._now_s).rps >= holds[0]:
-            waits.append(self._for_quiet(holds[0]))
+        elif offer.spare < job.min_gpus:
+            waits.append(self._for_quiet(offer.holds_without(job.min_gpus)))
         elif code in ("outage", "stale", "frozen", "slo", "burn"):
             waits.append(_Wait(math.inf, "serving must be seen to be healthy first"))
         return [wait for wait in waits if wait.seconds > 0]
@@ -127,10 +135,12 @@ class StartEstimates:
                 wait = max(wait, _Wait(ends_s, f"when {each.label} ends"))
         return wait
 
-    def _for_cordons(self, job: Job) -> _Wait:
+    def _for_cordons(self, job: JobView) -> _Wait:
         pool = self._snapshot.pool
         freed = pool._replace(gpus=tuple(gpu._replace(kept="") for gpu in pool.gpus))
-        if len(holds_without(freed, self._policy, self._lender.slo)) < job.min_gpus:
+        snapshot = self._snapshot._replace(pool=freed)
+        offer = Offer(snapshot, self._policy, self._lender.slo, self._now_s)
+        if offer.lendable < job.min_gpus or offer.shortage(job).code == "too_few":
             return _Wait(math.inf, f"{count(job.min_gpus, 'GPU')} must be fit to lend first")
         return self._for_overrides("cordon", "move")
 

@@ -122,6 +122,7 @@ class StatusReporter:
             self._controller.cluster,
         )
         cordoned = {override.gpu for override in self._controller.overrides.in_force("cordon")}
+        borrowers = self._controller.runner.borrowers()
         return [
             GpuStatus(
                 id=mover.gpu.id,
@@ -129,6 +130,7 @@ class StatusReporter:
                 chassis_id=mover.gpu.chassis_id,
                 host=mover.host,
                 use=mover.use,
+                job=borrowers[mover].job.id if mover in borrowers else None,
                 cordoned=mover.gpu.id in cordoned,
                 step="trial" if mover.state == "trial" else mover.step,
                 problem=mover.health.problem or cluster.host_problems.get(mover.host or ""),

@@ -93,8 +93,8 @@ class JobLedger(BaseModel, frozen=True):
     # Why it is being stopped, and by when.
     occasion: str | None = None
     stop_by: datetime | None = None
-    # The copy of its data that this attempt was given. None where that is read in place.
-    staged_in: Path | None = None
+    # The copies of its data that this attempt was given, by host, unless it is read in place.
+    staged: dict[str, Path] = {}
     # The stall clocks, over all attempts.
     silent_s: float = 0
     idle_s: float = 0

@@ -17,11 +17,12 @@ from gputide.controller.cluster import ClusterState
 from gputide.controller.devices.mover import Mover, MoverTiming
 from gputide.controller.devices.recalls import RecallTimer
 from gputide.controller.devices.steps import Steps
-from gputide.controller.jobs.loan import JobRunner, Loan, take_over
+from gputide.controller.jobs.context import JobContext
+from gputide.controller.jobs.loan import Loan
 from gputide.controller.jobs.queue import JobQueue, JobVariables
+from gputide.controller.jobs.runner import JobRunner
 from gputide.controller.jobs.scheduler import Scheduler, queue_nightly_if_due
 from gputide.controller.jobs.staging import Staging
-from gputide.controller.jobs.training_host import TrainingHost
 from gputide.controller.jobs.workspace import Workspaces
 from gputide.controller.journal.database import Database
 from gputide.controller.journal.entries import Journal, utc_now
@@ -34,8 +35,9 @@ from gputide.controller.overrides import Overrides
 from gputide.controller.ports import Ports
 from gputide.controller.routing import Routing
 from gputide.controller.site_facts import site_facts
+from gputide.lending.allocation import allocate
 from gputide.lending.lender import Lender
-from gputide.lending.offers import spare_gpus, why_needed
+from gputide.lending.offers import Offer, why_needed
 from gputide.lending.probing import PROBES_PER_S, gateways_to_probe, may_need_probes
 from gputide.lending.recall_times import RECALLS_REMEMBERED, ReturnTime
 from gputide.lending.season import Season
@@ -43,7 +45,6 @@ from gputide.lending.snapshot import (
     AWAY,
     Decision,
     GpuView,
-    LoanView,
     PoolView,
     Reservation,
     Snapshot,
@@ -87,7 +88,9 @@ class Controller:
         ids = Ids(database, folder)
         self.journal = Journal(database, now)
         self.journal_health = JournalHealth(database, self.journal, ids, now)
-        self.jobs = JobQueue(database, self.journal, now, ids, JobVariables(folder))
+        self.jobs = JobQueue(
+            database, self.journal, now, ids, JobVariables(folder), site_has_gpus=bool(pool.gpus)
+        )
         self.overrides = Overrides(database, self.journal, now, ids)
         self.measurements = Measurements(database)
 
@@ -100,29 +103,30 @@ class Controller:
 
         self.routing = Routing(gateways, self._take_reading)
         self.cluster = ClusterState(ports, self.journal, clock)
-        steps, host = Steps(ports, self.routing, self.cluster), pool.training_host
+        steps, timing = Steps(ports, self.routing, self.cluster), timing or MoverTiming()
         # In the order in which their GPUs are lent.
         self.movers = [
-            Mover(gpu, host, steps, self.journal, timing or MoverTiming(), clock)
+            Mover(gpu, pool.trains_on(gpu), steps, self.journal, timing, clock)
             for gpu in pool.in_lending_order()
         ]
         self.recalls = RecallTimer(self.lender, self.journal, self.measurements, clock, now)
 
-        self.staging = Staging(ports.runtime.hosts[host], self.jobs, workspaces, clock)
-        self._training_host = TrainingHost(
-            name=host,
-            devices=ports.devices[host],
-            runtime=ports.runtime.hosts[host],
+        hosts = [pool.trains_on(gpu) for gpu in pool.gpus] or list(ports.runtime.hosts)
+        runtimes = {host: ports.runtime.hosts[host] for host in hosts}
+        self.staging = Staging(runtimes, self.jobs, workspaces, clock)
+        site = JobContext(
+            pool=pool,
+            ports=ports,
             jobs=self.jobs,
             workspaces=workspaces,
             staging=self.staging,
             policy=config.policy,
             clock=clock,
-            has_departures=partial(steps.has_departures, host),
-            ports=lambda: self.cluster.ports,
+            has_departures=steps.has_departures,
+            switch_ports=lambda: self.cluster.ports,
         )
-        self._runner = JobRunner(self.movers, self._training_host)
-        self.scheduler = Scheduler(self._runner, self._training_host)
+        self.runner = JobRunner(self.movers, site)
+        self.scheduler = Scheduler(self.runner, site)
         # From the GPUs' arrival until the job worked, in the last loan.
         self._job_start_s: float | None = None
 
@@ -135,7 +139,7 @@ class Controller:
         return self.lender.policy.shadow or bool(self.overrides.in_force("shadow"))
 
     async def recover(self) -> None:
-        """Takes over from an earlier controller. Rankers and a healthy loan go on undisturbed."""
+        """Takes over from an earlier controller. Rankers and healthy loans go on undisturbed."""
         await self.cluster.claim_hosts()
         last = self.journal.placements()
         self.journal_health.attend()
@@ -147,7 +151,7 @@ class Controller:
         for mover in self.movers:
             mover.resume(last.get(mover.gpu.uuid), placed.get(mover.gpu.id))
         self.recalls.resume(self.movers)
-        if recalled := await take_over(self._runner, self._training_host, self.journal):
+        if recalled := await self.runner.take_over(self.journal):
             self.recalls.begin(recalled)
 
     async def run(self) -> None:
@@ -158,7 +162,7 @@ class Controller:
             every(_RECONCILE_S, self._take_turn),
             every(1 / PROBES_PER_S, self._probe),
             every(_POLL_HOSTS_S, cluster.claim_hosts),
-            *(every(_POLL_HOSTS_S, partial(cluster.poll_host, h)) for h in self.ports.devices),
+            *(every(_POLL_HOSTS_S, partial(self._poll_host, h)) for h in self.ports.devices),
             every(_POLL_CHASSIS_S, cluster.poll_chassis),
             every(_POLL_CHASSIS_S, cluster.poll_ports),
             every(_POLL_RAY_S, cluster.poll_ray),
@@ -167,16 +171,15 @@ class Controller:
         )
 
     def reconcile(self) -> None:
-        """One turn: collects an ended loan, chooses the next job, decides, and acts."""
+        """One turn: collects the loans that have ended, decides, and acts."""
         self.journal_health.attend()
         self.overrides.sweep()
-        if loan := self._runner.collect():
+        for loan in self.runner.collect():
             self._review(loan)
-        self._runner.drop_quarantined(self.lender.policy.job_stop_s)
+        self.runner.resize(self.lender.policy.job_stop_s)
         self.recalls.check(folder_hangs=bool(self.cluster.folder_problem))
-        self.scheduler.choose(self._spare_gpus)
         self._carry_out(self.lender.decide(self._pool(), self.clock(), self._wall_s()))
-        self._runner.grow_if_ready(self.lender.policy.job_stop_s)
+        self._schedule()
         self.scheduler.prepare(self.decision, disk_is_full=bool(self.journal_health.outage))
         self._end_lapsed_moves()
         self.reconciled_at_s = self.clock()
@@ -190,11 +193,11 @@ class Controller:
         return why_needed(self.observe(), mover.gpu.uuid, lender.policy, lender.slo, self.clock())
 
     def cancel(self, job_id: str, owner: str = "a user") -> Job:
-        job, loan = self.jobs.get(job_id), self._runner.loan
+        job = self.jobs.get(job_id)
         if job.finished and job.state != "cancelled":
             raise UsageError(f"{job.id} has already {job.state}, so there is nothing to cancel")
         self.jobs.cancel(job.id, owner)
-        if loan and loan.job.id == job.id:
+        if loan := self.runner.loans.get(job.id):
             loan.attempt.stop("its cancellation", grace_s=0)
         return self.jobs.get(job_id)
 
@@ -203,6 +206,11 @@ class Controller:
         schedule = self.config.schedule
         queue_nightly_if_due(schedule, self.jobs, self.journal, self.lendable_gpus, self.now())
         self.reconcile()
+
+    async def _poll_host(self, host: str) -> None:
+        await self.cluster.poll_host(host)
+        if report := self.cluster.hosts.get(host):
+            await self.runner.end_orphans(host, report.leases)
 
     async def _poll_gateways(self) -> None:
         with contextlib.suppress(ServingError):  # The policy sees the evidence grow stale.
@@ -229,36 +237,38 @@ class Controller:
 
     def _assumed_return_time(self, *, simulated: bool) -> ReturnTime:
         """The times that stand for a recall's until one has been measured."""
-        unmoved = sum(gpu.home == self.pool.training_host for gpu in self.pool.gpus)
+        unmoved = sum(gpu.home == self.pool.trains_on(gpu) for gpu in self.pool.gpus)
         way = ReturnTime(parallel_starts=self.ports.runtime.parallel_starts, unmoved=unmoved)
         return way._replace(move_s=self.config.sim.move_s, start_s=0) if simulated else way
 
-    def _spare_gpus(self) -> int:
-        return spare_gpus(self.observe(), self.lender.policy, self.lender.slo, self.clock())
+    def _schedule(self) -> None:
+        """Tells the scheduler what the jobs are to get next, now that the decision is in force."""
+        snapshot, lender = self.observe(), self.lender
+        offer = Offer(snapshot, lender.policy, lender.slo, self.clock())
+        grants = allocate(snapshot.pool, offer.spare)
+        self.scheduler.follow(grants, gate_is_open=not (offer.objection() or self.in_shadow))
 
     def _pool(self) -> PoolView:
-        routing, loan = self.routing, self._runner.loan
+        borrowers, ahead_s = self.runner.borrowers(), self.clock() - self._wall_s()
         kept = {
             override.gpu: override.label for override in self.overrides.in_force("cordon", "move")
         }
-        ahead_s = self.clock() - self._wall_s()
-        gpus = []
-        for mover in self.movers:
-            rps = self._counted_rps(mover)
-            gpus.append(
-                GpuView(
-                    mover.gpu.uuid,
-                    mover.state,
-                    rps,
-                    mover.health.barred,
-                    kept.get(mover.gpu.id, ""),
-                )
+        gpus = tuple(
+            GpuView(
+                mover.gpu.uuid,
+                mover.state,
+                self._counted_rps(mover),
+                mover.health.barred,
+                kept.get(mover.gpu.id, ""),
+                self.pool.trains_on(mover.gpu),
+                borrowers[mover].job.id if mover in borrowers else None,
             )
+            for mover in self.movers
+        )
         return PoolView(
-            gpus=tuple(gpus),
-            capacity=routing.capacity(),
-            job=self.scheduler.view(gpus_are_lent=any(gpu.state in AWAY for gpu in gpus)),
-            loan=LoanView(loan.began_s, loan.stopping) if loan else None,
+            gpus=gpus,
+            capacity=self.routing.capacity(),
+            jobs=self.scheduler.views(gpus_are_lent=any(gpu.state in AWAY for gpu in gpus)),
             reservations=tuple(
                 Reservation(
                     each.label,
@@ -282,18 +292,17 @@ class Controller:
 
     def _carry_out(self, decision: Decision) -> None:
         self._record(decision)
-        movers = [mover for mover in self.movers if mover.gpu.uuid in decision.gpus]
+        chosen = set(decision.gpus)
+        movers = [mover for mover in self.movers if mover.gpu.uuid in chosen]
         if decision.action == "recall":
             self.recalls.begin(movers)
-            self._runner.give_back(movers, self.recalls.grace_s(len(movers)))
+            self.runner.give_back(movers, self.recalls.grace_s(len(movers)))
         elif (decision.action, decision.code) == ("lend", "trial"):
             for mover in movers:
                 mover.begin_trial()
         elif decision.action == "lend":
             assert decision.job_id is not None
-            for mover in movers:
-                mover.send("training")
-            self._runner.run(self.jobs.get(decision.job_id))
+            self.runner.lend(self.jobs.get(decision.job_id), movers)
 
     def _record(self, decision: Decision) -> None:
         """Journals the decision. A hold is left out if only its figures have changed."""
@@ -305,11 +314,13 @@ class Controller:
             )
 
     def _review(self, loan: Loan) -> None:
+        self.scheduler.note_end(loan.job.id)
         if loan.lease_start_s is not None:
             self._job_start_s = loan.lease_start_s + _JOB_START_S
             if (told_at_s := loan.attempt.told_at_s) is not None:
                 self.lender.measured_restart(self.clock() - told_at_s + self._job_start_s)
-        if loan.failure and (lent := self._runner.lent()):
+        lent = [mover for mover in (*loan.movers, *loan.gaining) if mover.goal == "training"]
+        if loan.failure and lent:
             reason = f"the loan to {loan.job.id} broke down: {loan.failure}"
             gpus = tuple(mover.gpu.uuid for mover in lent)
             recall = Decision("recall", "loan_failed", reason, loan.job.id, gpus)

@@ -61,7 +61,9 @@ class Lender:
         # How far the forecast reached at the last decision.
         self.horizon_s = policy.recall_deadline_s
         self._setbacks: deque[float] = deque()
+        # The cool-down that begins once these recalled GPUs are home.
         self._cool_down_s = 0.0
+        self._awaited: set[str] = set()
 
     def lendable_gpus(self, gpus: int) -> int:
         """How many of a pool's GPUs are above the floor, and can return by the deadline."""
@@ -85,9 +87,9 @@ class Lender:
 
     def decide(self, pool: PoolView, now_s: float, wall_s: float) -> Decision:
         if self._cool_down_s:
-            # It counts from when the recalled GPUs are home.
             self._past = self._past._replace(no_lend_before_s=now_s + self._cool_down_s)
-            if not pool.at(*HOMEWARD):
+            self._awaited &= {gpu.uuid for gpu in pool.at(*HOMEWARD)}
+            if not self._awaited:
                 self._cool_down_s = 0
         snapshot = self.snapshot(pool, wall_s)
         self.horizon_s = snapshot.outlook.horizon_s
@@ -111,6 +113,7 @@ class Lender:
             while self._setbacks and self._setbacks[0] < now_s - _SETBACKS_COUNT_S:
                 self._setbacks.popleft()
             self._cool_down_s = self._calm_s * max(1, len(self._setbacks))
+            self._awaited.update(decision.gpus)
 
     def _returnable(self, pool: PoolView) -> int:
         gpus = len(pool.gpus)
@@ -118,12 +121,12 @@ class Lender:
         return most if most == gpus else max(1, most - self._extra_moves(pool))
 
     def _horizon_s(self, pool: PoolView) -> float:
-        """How far the forecast must reach: past a recall of this loan, or of the largest to come.
+        """How far the forecast must reach: past a recall of all that is lent, or may be next.
 
         Until a recall has been measured, it is the deadline.
         """
         most = min(self.lendable_gpus(len(pool.gpus)), pool.returnable)
-        loan = len(pool.at(*AWAY)) or (min(most, pool.job.max_gpus) if pool.job else most)
+        loan = len(pool.at(*AWAY)) or min(most, sum(job.max_gpus for job in pool.jobs) or most)
         # A recall waits at the chassis behind the GPUs that are on their way home already.
         gpus = min(len(pool.gpus), loan + len(pool.at(*HOMEWARD)) + self._extra_moves(pool))
         slowest_s = self.recall_estimate.slowest_s(gpus)
@@ -131,8 +134,8 @@ class Lender:
 
     def _extra_moves(self, pool: PoolView) -> int:
         """For each of the training host's own GPUs that cannot be lent, another must move."""
-        own = pool.gpus[: self.recall_estimate.unmoved]
-        return sum(bool(gpu.kept) or gpu.barred or gpu.state == "quarantined" for gpu in own)
+        unmoved = self.recall_estimate.unmoved
+        return min(len(pool.gpus[unmoved:]), sum(not gpu.lendable for gpu in pool.gpus[:unmoved]))
 
     def _evidence(self) -> TrafficEvidence:
         traffic, calm_s = self.traffic, self._calm_s

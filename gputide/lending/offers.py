@@ -1,87 +1,154 @@
-"""How many more GPUs a job may have: the most that it can use and that serving can spare."""
+"""The first decision: how many GPUs serving can spare, and whether they may leave it now."""
 
+import bisect
+from collections import Counter
+from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from gputide.base.wording import count
 from gputide.config.policy import PolicySettings
 from gputide.lending import gate
-from gputide.lending.demand import Demand, demand_to_keep, demand_to_lend
-from gputide.lending.gate import Objection
+from gputide.lending.allocation import Grant, spans_hosts
+from gputide.lending.demand import demand_to_keep, demand_to_lend
 from gputide.lending.recalls import deadline_limit
-from gputide.lending.snapshot import AWAY, HOMEWARD, Decision, GpuView, JobView, PoolView, Snapshot
+from gputide.lending.snapshot import AWAY, HOMEWARD, GpuView, JobView, PoolView, Snapshot
 from gputide.lending.traffic import RATE_WINDOW_S
 from gputide.serving.settings import SloSettings
 
 
-def offer(
-    snapshot: Snapshot, job: JobView, policy: PolicySettings, slo: SloSettings, now_s: float
-) -> Decision:
-    pool = snapshot.pool
-    held, serving = len(pool.at(*AWAY)), pool.at("serving")
-    usable = [gpu for gpu in serving if not (gpu.barred or gpu.kept)]
-    least = max(1, job.min_gpus - held)
-    most = min(job.max_gpus - held, _lendable(pool, usable, policy))
-    demand = demand_to_lend(snapshot, policy, now_s)
+class Refusal(NamedTuple):
+    """Why a job gets no GPUs now, or no more."""
 
-    def refuse(code: str, why: str, cause: str = "") -> Decision:
-        reason = f"no {'more' if held else f'lend to {job.id}'}: {why}"
-        return Decision("hold", code, reason, job.id, cause=cause)
-
-    if demand.code == "freeze":
-        return refuse(demand.code, demand.reason, demand.cause)
-    if pool.outage:
-        return refuse("outage", pool.outage)
-    if moving := pool.at(*HOMEWARD, "leaving"):
-        return refuse("moving", f"waiting for {count(len(moving), 'GPU')} to arrive")
-    if most < least:
-        cause = _why_so_few(pool, policy)
-        why = f"it needs {count(least, 'GPU')}, and {most} can be lent: {cause}"
-        return refuse("too_few", why, cause)
-    if not policy.gate:
-        reason = f"lend {count(most, 'GPU')} to {job.id}: the gate is off"
-        return Decision("lend", "ungated", reason, job.id, _uuids(usable[:most]))
-
-    all_rps = pool.rankers_rps("serving")
-    for size in range(most, least - 1, -1):
-        left_rps = max(0.0, all_rps - sum([gpu.capacity_rps for gpu in usable[:size]]))
-        if demand.rps < (holds := pool.capacity.holds_rps(left_rps, slo)):
-            break
-    else:
-        left = f"without {count(least, 'GPU')}, serving holds {holds:.1f}"
-        return refuse(demand.code, f"{demand.reason}; {left}", demand.cause)
-    if objection := (
-        gate.lend_objection(snapshot.evidence, policy, slo, now_s)
-        or _too_soon(snapshot, held, size, policy, now_s)
-    ):
-        return refuse(*objection)
-    reason = (
-        f"try {job.id} with {count(held + size, 'GPU')}: {_why(snapshot, demand, left_rps, slo)}"
-    )
-    return Decision("lend", "trial", reason, job.id, _uuids(usable[:size]))
+    code: str
+    reason: str
+    # The overrides that it is due to.
+    cause: str = ""
 
 
-def at_rest(pool: PoolView) -> PoolView:
-    """The pool as it would be if the loan were over."""
-    gpus = (g if g.state == "quarantined" else g._replace(state="serving") for g in pool.gpus)
-    return pool._replace(gpus=tuple(gpus), loan=None)
+class Offer:
+    """What serving has to offer at one moment."""
 
+    def __init__(
+        self, snapshot: Snapshot, policy: PolicySettings, slo: SloSettings, now_s: float
+    ) -> None:
+        self._snapshot, self._pool = snapshot, snapshot.pool
+        self._policy, self._slo, self._now_s = policy, slo, now_s
+        self.demand = demand_to_lend(snapshot, policy, now_s)
+        # What the rankers score without 1 GPU, without 2, and so on for as many as may be lent.
+        self._left_rps = _left_rps(snapshot.pool, policy)
 
-def holds_without(pool: PoolView, policy: PolicySettings, slo: SloSettings) -> list[float]:
-    """What serving holds without 1 GPU, without 2, and so on for as many as may be lent."""
-    serving = pool.at("serving")
-    usable = [gpu for gpu in serving if not (gpu.barred or gpu.kept)]
-    all_rps = pool.rankers_rps("serving")
-    lent_rps = accumulate(g.capacity_rps for g in usable[: _lendable(pool, usable, policy)])
-    return [pool.capacity.holds_rps(max(0.0, all_rps - rps), slo) for rps in lent_rps]
+    @property
+    def lendable(self) -> int:
+        """The most that could be away at once if there were no load."""
+        return len(self._left_rps)
 
+    @property
+    def spare(self) -> int:
+        """The most that may be away at once, those that are away now included."""
+        if self.demand.code == "freeze":
+            return 0
+        if not self._policy.gate:
+            return self.lendable
+        sizes = range(1, self.lendable + 1)
+        return bisect.bisect(sizes, False, key=lambda n: self.demand.rps >= self.holds_without(n))
 
-def spare_gpus(snapshot: Snapshot, policy: PolicySettings, slo: SloSettings, now_s: float) -> int:
-    """The most that any job could have now, whoever has them."""
-    demand = demand_to_lend(snapshot, policy, now_s)
-    holds = holds_without(at_rest(snapshot.pool), policy, slo)
-    if demand.code == "freeze":
-        return 0
-    return sum(demand.rps < each or not policy.gate for each in holds)
+    def holds_without(self, gpus: int) -> float:
+        """The load that serving holds if that many are away in all."""
+        return self._pool.capacity.holds_rps(self._left_rps[gpus - 1], self._slo)
+
+    def least_away(self, job: JobView) -> int:
+        """How many GPUs must be away for the job to start, or if it has a loan, to grow."""
+        return len(self._pool.at(*AWAY)) + 1 if job.loan else job.min_gpus
+
+    def refusal(self, grant: Grant) -> Refusal | None:
+        """Why the grant's GPUs may not leave serving now."""
+        refusal = self.objection() or self.restart_cost(grant)
+        return refusal or (None if self.can_take(grant.from_serving) else self._moving())
+
+    def objection(self) -> Refusal | None:
+        """Why no GPU may leave serving now, however many it could spare."""
+        if (closed := self._closed()) or not self._policy.gate:
+            return closed
+        evidence = self._snapshot.evidence
+        if objection := gate.lend_objection(evidence, self._policy, self._slo, self._now_s):
+            return Refusal(*objection)
+        if (wait_s := self._snapshot.past.no_lend_before_s - self._now_s) > 0:
+            return Refusal("cooling", f"cooling down for {wait_s:.0f} s more after a recall")
+        return None
+
+    def restart_cost(self, grant: Grant) -> Refusal | None:
+        """Why a running job should not be restarted to gain these GPUs."""
+        if not (self._policy.gate and (loan := grant.job.loan)):
+            return None
+        held, more = len(self._pool.away_by_job()[grant.job.id]), len(grant.gpus)
+        needed_s = worth_a_restart_s(self._snapshot, held, more, self._policy)
+        if self._now_s - loan.began_s >= needed_s:
+            return None
+        return Refusal(
+            "restart_cost",
+            f"a restart for {count(more, 'more GPU')} costs "
+            f"{held * self._snapshot.past.restart_s:.0f} GPU-seconds, "
+            f"which is worth it once the loan has lasted {needed_s:.0f} s",
+        )
+
+    def shortage(self, job: JobView) -> Refusal:
+        """Why there is no grant for the job."""
+        pool, least = self._pool, self.least_away(job)
+        needs, others = (1, least - 1) if job.loan else (least, 0)
+        if closed := self._closed():
+            return closed
+        if pool.at(*HOMEWARD) and not pool.borrowers:
+            return self._moving()
+        if (most := min(self.lendable - others, self._within_reach(job))) < needs:
+            cause = _why_so_few(pool, self._policy)
+            why = f"it needs {count(needs, 'GPU')}, and {max(0, most)} can be lent: {cause}"
+            return Refusal("too_few", why, cause)
+        if self.spare < least:
+            left = f"without {count(least, 'GPU')}, serving holds {self.holds_without(least):.1f}"
+            return Refusal(self.demand.code, f"{self.demand.reason}; {left}", self.demand.cause)
+        if job.unfit_hosts:
+            return Refusal("data", f"{', '.join(sorted(job.unfit_hosts))} cannot stage its data")
+        return Refusal("taken", "other jobs have the GPUs that it needs, or are next for them")
+
+    def can_take(self, gpus: Sequence[GpuView]) -> bool:
+        """Whether these serve, and the others that serve are enough without any that return."""
+        pool, policy, leaving = self._pool, self._policy, {gpu.uuid for gpu in gpus}
+        staying = [gpu.capacity_rps for gpu in pool.at("serving") if gpu.uuid not in leaving]
+        holds_rps = pool.capacity.holds_rps(sum(staying), self._slo)
+        return (
+            all(gpu.state == "serving" for gpu in gpus)
+            and len(pool.at(*AWAY, *HOMEWARD)) + len(gpus) <= pool.returnable
+            and sum(rps > 0 for rps in staying) >= policy.min_serving_gpus
+            and (self.demand.rps < holds_rps or not policy.gate)
+        )
+
+    def grounds(self, gpus: Sequence[GpuView]) -> str:
+        """The figures on which these GPUs are tried."""
+        capacity, record, slo = self._pool.capacity, self._snapshot.evidence.record, self._slo
+        left_rps = max(0.0, self._pool.rankers_rps("serving") - sum(g.capacity_rps for g in gpus))
+        latency_ms = 1000 * capacity.latency_s(self.demand.rps, left_rps, slo)
+        return (
+            f"{self.demand.reason}; what stays holds {capacity.holds_rps(left_rps, slo):.1f}, with "
+            f"p{100 * slo.target:g} predicted at {latency_ms:.0f} ms; {record.good} of the last "
+            f"{record.answered} requests met {slo.threshold_ms:g} ms"
+        )
+
+    def _closed(self) -> Refusal | None:
+        if self.demand.code == "freeze":
+            return Refusal(self.demand.code, self.demand.reason, self.demand.cause)
+        return Refusal("outage", self._pool.outage) if self._pool.outage else None
+
+    def _moving(self) -> Refusal:
+        gpus = count(len(self._pool.at(*HOMEWARD)), "GPU")
+        return Refusal("moving", f"waiting for {gpus} to arrive")
+
+    def _within_reach(self, job: JobView) -> int:
+        """How many GPUs are fit to lend on the one host that the job may have, or on all."""
+        sizes = Counter(gpu.host for gpu in self._pool.gpus)
+        fit = Counter(gpu.host for gpu in self._pool.gpus if gpu.lendable)
+        spans = spans_hosts(job, max(sizes.values(), default=0))
+        return fit.total() if spans else max(fit.values(), default=0)
 
 
 def why_needed(
@@ -108,8 +175,18 @@ def worth_a_restart_s(snapshot: Snapshot, held: int, more: int, policy: PolicySe
     return max(policy.calm_s, held * snapshot.past.restart_s / more)
 
 
+def _left_rps(pool: PoolView, policy: PolicySettings) -> list[float]:
+    """The fastest GPUs are taken to go first, so that the count holds whichever ones do."""
+    working = [gpu.capacity_rps for gpu in pool.gpus if gpu.state != "quarantined"]
+    rates = sorted([gpu.capacity_rps for gpu in pool.gpus if gpu.lendable], reverse=True)
+    most, all_rps = pool.returnable, sum(working)
+    if policy.min_serving_gpus:  # A ranker that takes no traffic is no floor.
+        most = min(most, max(0, sum(rps > 0 for rps in working) - policy.min_serving_gpus))
+    return [max(0.0, all_rps - rps) for rps in accumulate(rates[:most])]
+
+
 def _why_so_few(pool: PoolView, policy: PolicySettings) -> str:
-    causes = [gpu.kept for gpu in pool.gpus if gpu.kept]
+    causes = list(dict.fromkeys(gpu.kept for gpu in pool.gpus if gpu.kept))
     if broken := sum(gpu.barred or gpu.state == "quarantined" for gpu in pool.gpus):
         causes.append(f"{count(broken, 'GPU')} failed to move")
     if pool.returnable < len(pool.gpus):
@@ -117,49 +194,3 @@ def _why_so_few(pool: PoolView, policy: PolicySettings) -> str:
     if policy.min_serving_gpus:
         causes.append(f"policy.min_serving_gpus is {policy.min_serving_gpus}")
     return "; ".join(causes) or "the site has no more"
-
-
-def _lendable(pool: PoolView, usable: list[GpuView], policy: PolicySettings) -> int:
-    in_time = max(0, pool.returnable - len(pool.at(*AWAY)))
-    return min(in_time, _above_floor(pool.at("serving"), usable, policy))
-
-
-def _above_floor(serving: list[GpuView], usable: list[GpuView], policy: PolicySettings) -> int:
-    """How many of `usable` can go, in order. A ranker that takes no traffic is no floor."""
-    ready = sum(gpu.capacity_rps > 0 for gpu in serving)
-    for taken, gpu in enumerate(usable):
-        ready -= gpu.capacity_rps > 0
-        if ready < policy.min_serving_gpus:
-            return taken
-    return len(usable)
-
-
-def _too_soon(
-    snapshot: Snapshot, held: int, more: int, policy: PolicySettings, now_s: float
-) -> Objection | None:
-    past, loan = snapshot.past, snapshot.pool.loan
-    if now_s < past.no_lend_before_s:
-        wait_s = past.no_lend_before_s - now_s
-        return Objection("cooling", f"cooling down for {wait_s:.0f} s more after a recall")
-    lost_s, needed_s = held * past.restart_s, worth_a_restart_s(snapshot, held, more, policy)
-    if loan and now_s - loan.began_s < needed_s:
-        return Objection(
-            "restart_cost",
-            f"a restart for {count(more, 'more GPU')} costs {lost_s:.0f} GPU-seconds, "
-            f"which is worth it once the loan has lasted {needed_s:.0f} s",
-        )
-    return None
-
-
-def _why(snapshot: Snapshot, demand: Demand, left_rps: float, slo: SloSettings) -> str:
-    capacity, record = snapshot.pool.capacity, snapshot.evidence.record
-    latency_ms = 1000 * capacity.latency_s(demand.rps, left_rps, slo)
-    return (
-        f"{demand.reason}; what stays holds {capacity.holds_rps(left_rps, slo):.1f}, with "
-        f"p{100 * slo.target:g} predicted at {latency_ms:.0f} ms; {record.good} of the last "
-        f"{record.answered} requests met {slo.threshold_ms:g} ms"
-    )
-
-
-def _uuids(gpus: list[GpuView]) -> tuple[str, ...]:
-    return tuple(gpu.uuid for gpu in gpus)

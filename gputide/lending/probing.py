@@ -11,9 +11,9 @@ _QUIET_S = 1
 def gateways_to_probe(snapshot: Snapshot, moved_at_s: Sequence[float], now_s: float) -> list[int]:
     """A trial or a waiting job needs answers soon. A loan only needs signs of life."""
     pool = snapshot.pool
-    if pool.job is None:
+    if not pool.jobs:
         return []
-    hurried = pool.loan is None or bool(pool.at("trial"))
+    hurried = bool(pool.waiting or pool.at("trial"))
     if hurried and snapshot.evidence.rps < PROBES_PER_S:
         return list(range(len(moved_at_s)))
     return [gateway for gateway, at_s in enumerate(moved_at_s) if now_s - at_s >= _QUIET_S]

@@ -1,13 +1,15 @@
 """Which GPUs must come back now. No cool-down or hysteresis delays a recall."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from gputide.base.wording import count
 from gputide.config.policy import PolicySettings
 from gputide.lending import gate
+from gputide.lending.allocation import Holding, cheapest_to_stop
 from gputide.lending.demand import Demand, demand_to_keep
 from gputide.lending.gate import Objection
-from gputide.lending.snapshot import AWAY, HOMEWARD, Decision, GpuView, JobView, PoolView, Snapshot
+from gputide.lending.snapshot import AWAY, HOMEWARD, Decision, GpuView, PoolView, Snapshot
 from gputide.lending.traffic import RATE_WINDOW_S
 from gputide.serving.settings import SloSettings
 
@@ -20,35 +22,43 @@ _SHADOW = Objection("shadow", "in shadow mode no job starts or grows")
 def needed_recall(
     snapshot: Snapshot, policy: PolicySettings, slo: SloSettings, now_s: float
 ) -> Decision | None:
-    pool, job = snapshot.pool, snapshot.pool.job
-    # The quickest to serve again come first.
-    away = sorted(pool.at(*AWAY), key=lambda gpu: AWAY.index(gpu.state))
-    demand = demand_to_keep(snapshot, policy, now_s)
-
-    def recall(gpus: Sequence[GpuView], why: Objection) -> Decision:
-        reason = f"recall {count(len(gpus), 'GPU')}: {why.reason}"
-        return Decision("recall", why.code, reason, job and job.id, tuple(g.uuid for g in gpus))
-
+    pool, demand = snapshot.pool, demand_to_keep(snapshot, policy, now_s)
+    # The quickest to serve again come first, and before them those that no job would miss.
+    away = sorted(pool.at(*AWAY), key=lambda gpu: (bool(gpu.job), AWAY.index(gpu.state)))
     if demand.code == "freeze":
-        return recall(away, Objection(demand.code, demand.reason))
-    if job is None:
-        return recall(away, Objection("done", "no job wants GPUs"))
+        return recall(pool, away, Objection(demand.code, demand.reason))
+    if not pool.jobs:
+        return recall(pool, away, Objection("done", "no job wants GPUs"))
     if pool.outage:
-        return recall(away, Objection("outage", pool.outage))
-    if pool.shadow and not pool.loan:
-        return recall(away, _SHADOW)
+        return recall(pool, away, Objection("outage", pool.outage))
     if policy.gate and (danger := _danger(snapshot, slo, now_s)):
-        return recall(away, danger)
+        return recall(pool, away, danger)
 
-    back, why = _fewest_to_return(snapshot, job, away, demand, policy, slo)
+    back, why = _not_to_be_kept(pool, away)
+    others = _without(away, back)
+    short, cause = _fewest_to_return(pool, others, back, demand, policy, slo)
+    if short:
+        others = _cheapest_first(pool, others, len(short))
+        short, cause = _fewest_to_return(pool, others, back, demand, policy, slo)
+    back, why = back + short, why or cause
     if on_trial := pool.at("trial"):
         why = why or gate.trial_objection(snapshot.evidence, policy, slo, now_s)
-        why = why or (_SHADOW if pool.shadow else None)
-        back += [gpu for gpu in on_trial if why and gpu not in back]
-    if len(away) - len(back) < job.min_gpus:
-        too_few = Objection("too_few", f"{job.id} needs {count(job.min_gpus, 'GPU')}")
-        return recall(away, why or too_few)
-    return recall(back, why) if why else None
+        back += _without(on_trial, back) if why else []
+    held, staying = pool.away_by_job(), Counter(gpu.job for gpu in _without(away, back))
+    for job in pool.borrowers:
+        if 0 < staying[job.id] < job.min_gpus:
+            why = why or Objection("too_few", f"{job.id} needs {count(job.min_gpus, 'GPU')}")
+            back += held[job.id]
+    return recall(pool, list(dict.fromkeys(back)), why) if why else None
+
+
+def recall(pool: PoolView, gpus: Sequence[GpuView], why: Objection) -> Decision:
+    """The decision to recall these. It is filed under the first job that loses any."""
+    losers = list(dict.fromkeys(gpu.job for gpu in gpus if gpu.job))
+    whose = f" from {', '.join(losers)}" if 0 < len(losers) < len(pool.borrowers) else ""
+    reason = f"recall {count(len(gpus), 'GPU')}{whose}: {why.reason}"
+    job_id = next(iter(losers or [job.id for job in pool.waiting or pool.jobs]), None)
+    return Decision("recall", why.code, reason, job_id, tuple(gpu.uuid for gpu in gpus))
 
 
 def is_overloaded(snapshot: Snapshot, slo: SloSettings) -> bool:
@@ -82,32 +92,67 @@ def _danger(snapshot: Snapshot, slo: SloSettings, now_s: float) -> Objection | N
     return gate.burning(evidence, slo)
 
 
+def _not_to_be_kept(pool: PoolView, away: list[GpuView]) -> tuple[list[GpuView], Objection | None]:
+    """The GPUs that come back whatever the load."""
+    back = [gpu for gpu in away if gpu.kept]
+    why = Objection("kept", back[0].kept) if back else None
+    if pool.shadow and (on_hand := [gpu for gpu in away if not (gpu.job or gpu.kept)]):
+        back, why = back + on_hand, why or _SHADOW
+    held = pool.away_by_job()
+    for job in pool.borrowers:
+        own = [gpu for gpu in held[job.id] if not gpu.kept]
+        if (surplus := len(own) - job.max_gpus) > 0:
+            back += _thinnest_first(own)[:surplus]
+            why = why or Objection("surplus", f"{job.id} can use {count(job.max_gpus, 'GPU')}")
+    return back, why
+
+
 def _fewest_to_return(
-    snapshot: Snapshot,
-    job: JobView,
+    pool: PoolView,
     away: list[GpuView],
+    coming: list[GpuView],
     demand: Demand,
     policy: PolicySettings,
     slo: SloSettings,
 ) -> tuple[list[GpuView], Objection | None]:
-    """Those that are already on their way back count as if they served."""
-    pool = snapshot.pool
-    back = [gpu for gpu in away if gpu.kept]
-    why = Objection("kept", back[0].kept) if back else None
-    at_home = sum(gpu.capacity_rps > 0 for gpu in pool.at("serving", *HOMEWARD))
-    rankers_rps = pool.rankers_rps("serving", *HOMEWARD) + sum(gpu.capacity_rps for gpu in back)
-    for gpu in (gpu for gpu in away if not gpu.kept):
+    """The first of `away` that serving needs. Those that are on their way back count as home."""
+    at_home = len(coming) + sum(gpu.capacity_rps > 0 for gpu in pool.at("serving", *HOMEWARD))
+    rankers_rps = pool.rankers_rps("serving", *HOMEWARD) + sum(gpu.capacity_rps for gpu in coming)
+    why = None
+    for taken, gpu in enumerate(away):
         holds = pool.capacity.holds_rps(rankers_rps, slo)
         if policy.gate and demand.rps > holds:
             why = why or Objection(demand.code, f"{demand.reason}; serving holds {holds:.1f}")
-        elif at_home + len(back) < policy.min_serving_gpus:
+        elif at_home + taken < policy.min_serving_gpus:
             why = why or Objection("floor", f"policy.min_serving_gpus is {policy.min_serving_gpus}")
-        elif len(away) - len(back) > job.max_gpus:
-            why = why or Objection("surplus", f"{job.id} can use {count(job.max_gpus, 'GPU')}")
-        elif len(away) - len(back) > pool.returnable:
+        elif len(away) - taken > pool.returnable:
             why = why or Objection("surplus", deadline_limit(pool, policy))
         else:
-            break
-        back.append(gpu)
+            return away[:taken], why
         rankers_rps += gpu.capacity_rps
-    return back, why
+    return away, why
+
+
+def _cheapest_first(pool: PoolView, away: list[GpuView], needed: int) -> list[GpuView]:
+    """Orders the GPUs so that the first `needed` cost the jobs least."""
+    free = [gpu for gpu in away if not gpu.job or gpu.state != "lent"]
+    lent = defaultdict(list)
+    for gpu in _without(away, free):
+        lent[gpu.job].append(gpu)
+    holdings = [Holding(job, size, size) for job in pool.borrowers if (size := len(lent[job.id]))]
+    # The job that can best go on with a part of its GPUs is the last, as it may keep some.
+    jobs = cheapest_to_stop(holdings, needed - len(free))
+    jobs.sort(key=lambda job: len(lent[job.id]) - job.min_gpus)
+    first = free + [gpu for job in jobs for gpu in _thinnest_first(lent[job.id])]
+    return first + _without(away, first)
+
+
+def _thinnest_first(gpus: list[GpuView]) -> list[GpuView]:
+    """Orders one job's GPUs so that those which it keeps are on the fewest hosts."""
+    on_host = Counter(gpu.host for gpu in gpus)
+    return sorted(gpus, key=lambda gpu: (AWAY.index(gpu.state), on_host[gpu.host], gpu.host))
+
+
+def _without(gpus: Sequence[GpuView], others: Sequence[GpuView]) -> list[GpuView]:
+    uuids = {gpu.uuid for gpu in others}
+    return [gpu for gpu in gpus if gpu.uuid not in uuids]

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import defaultdict
 from typing import Literal, NamedTuple
 
 from gputide.lending.capacity import Capacity
@@ -21,23 +22,39 @@ class GpuView(NamedTuple):
     # While serving, zero unless every gateway routes to it. Otherwise what it is expected to score,
     # which is zero for one whose return is in trouble.
     capacity_rps: float = 0.0
-    # Its last trip to the training host failed, so it is not sent again for now.
+    # Its last trip to training failed, so it is not sent again for now.
     barred: bool = False
-    # The override that keeps it out of loans, if any.
+    # What keeps it out of loans, such as an override.
     kept: str = ""
+    # The host on which it trains.
+    host: str = ""
+    # The job that it is lent to. One on trial, or left over from a loan, has none yet.
+    job: str | None = None
+
+    @property
+    def lendable(self) -> bool:
+        return not (self.barred or self.kept or self.state == "quarantined")
+
+
+class LoanView(NamedTuple):
+    began_s: float
+    stopping: bool = False
+    # False while its GPUs gather and its leases start, when a recall costs it no work.
+    running: bool = True
 
 
 class JobView(NamedTuple):
     id: str
     min_gpus: int
     max_gpus: int
-    # Its data is staged and fresh. No GPU is lent to wait for a copy.
-    ready: bool = True
-
-
-class LoanView(NamedTuple):
-    began_s: float
-    stopping: bool = False
+    priority: int = 0
+    # None while it waits.
+    loan: LoanView | None = None
+    waiting_since_s: float = -math.inf
+    # The hosts on which its data is staged and fresh. No GPU is lent to wait for a copy.
+    ready_on: frozenset[str] = frozenset()
+    # The hosts that cannot stage it now.
+    unfit_hosts: frozenset[str] = frozenset()
 
 
 class Reservation(NamedTuple):
@@ -93,9 +110,8 @@ class PoolView(NamedTuple):
     # In the order in which to lend them, and to recall them.
     gpus: tuple[GpuView, ...]
     capacity: Capacity
-    # The loan's job, or else the one at the head of the queue.
-    job: JobView | None = None
-    loan: LoanView | None = None
+    # The jobs that have a loan or wait for one, in the order of the queue.
+    jobs: tuple[JobView, ...] = ()
     reservations: tuple[Reservation, ...] = ()
     shadow: bool = False
     # What keeps rankers and jobs from starting, if anything does.
@@ -104,9 +120,22 @@ class PoolView(NamedTuple):
     returnable: int = sys.maxsize
 
     @property
-    def borrower_id(self) -> str | None:
-        """The id of the job that has the loan."""
-        return self.job.id if self.job and self.loan else None
+    def borrowers(self) -> list[JobView]:
+        return [job for job in self.jobs if job.loan]
+
+    @property
+    def waiting(self) -> list[JobView]:
+        return [job for job in self.jobs if not job.loan]
+
+    def job(self, job_id: str | None) -> JobView | None:
+        return next((job for job in self.jobs if job.id == job_id), None)
+
+    def away_by_job(self) -> defaultdict[str | None, list[GpuView]]:
+        """The GPUs that are away. Those under None are on hand: no job has them."""
+        held = defaultdict(list)
+        for gpu in self.at(*AWAY):
+            held[gpu.job].append(gpu)
+        return held
 
     def at(self, *states: GpuState) -> list[GpuView]:
         return [gpu for gpu in self.gpus if gpu.state in states]

@@ -6,14 +6,17 @@ It is asked on demand, so `decide` pays nothing for it.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from gputide.base.wording import count
 from gputide.config.policy import PolicySettings
 from gputide.lending import gate
-from gputide.lending.demand import demand_to_lend, lead_s, rps_to_fit
+from gputide.lending.allocation import allocate
+from gputide.lending.demand import lead_s, rps_to_fit
 from gputide.lending.forecast import chance_rps
-from gputide.lending.offers import holds_without, offer, spare_gpus, worth_a_restart_s
-from gputide.lending.snapshot import AWAY, HOMEWARD, Decision, JobView, Reservation, Snapshot
+from gputide.lending.offers import Offer, worth_a_restart_s
+from gputide.lending.policy import why_it_waits
+from gputide.lending.snapshot import HOMEWARD, Decision, JobView, Reservation, Snapshot
 from gputide.lending.traffic import Window
 from gputide.serving.settings import SloSettings
 
@@ -24,7 +27,8 @@ _PLAIN = {
     "frozen": f"every gateway has answered a request {_FRESH}",
     "outage": "Ray's head is up and the journal can be written",
     "shadow": "shadow mode is turned off",
-    "data": "the job's data is staged on the training host",
+    "data": "the job's data is staged where it is to run",
+    "taken": "other jobs have ended, or have given way",
 }
 _SECONDS_UP_TO = 300
 
@@ -44,9 +48,13 @@ class TurningPoints:
     # The cool-down that follows the recall under way.
     cool_down_s: float = 0
 
+    @cached_property
+    def _offer(self) -> Offer:
+        return Offer(self.snapshot, self.policy, self.slo, self.now_s)
+
     def would_change(self, decision: Decision) -> str:
         """A refusal names the first check that failed, and this names what passes that check."""
-        job, code = self.snapshot.pool.job, decision.code
+        job, code = self.snapshot.pool.job(decision.job_id), decision.code
         if code == "starting":
             return "This changes when the controller has made its first decision."
         if decision.action == "recall":
@@ -67,8 +75,7 @@ class TurningPoints:
     def _spare(self) -> str:
         if self.now_s - self.snapshot.evidence.observed_at_s > gate.STALE_AFTER_S:
             return ""
-        spare = spare_gpus(self.snapshot, self.policy, self.slo, self.now_s)
-        return f"; serving can now spare {count(spare, 'GPU')}"
+        return f"; serving can now spare {count(self._offer.spare, 'GPU')}"
 
     def _trial(self, decision: Decision) -> str:
         trial = self.snapshot.evidence.trial
@@ -98,21 +105,22 @@ class TurningPoints:
         causes = [self._overload(decision), "if the SLO burns"] if self.policy.gate else []
         if due := _next_recall(self.snapshot, self._holds_rps(decision), self.policy):
             causes.append(f"in {_spell(due[0] - self.now_s)} for {due[1].label}")
-        last = f"when {job.id} ends and no other job waits"
+        which = "a job" if len(self.snapshot.pool.borrowers) > 1 else job.id
+        last = f"when {which} ends and no other job waits"
         return f"{', '.join(causes or ['by an override'])}, or {last}"
 
     def _growth(self, decision: Decision, job: JobView) -> str:
-        if decision.code != "on_loan" or len(self.snapshot.pool.at(*AWAY)) >= job.max_gpus:
+        pool = self.snapshot.pool
+        if decision.code != "on_loan" or len(pool.away_by_job()[job.id]) >= job.max_gpus:
             return ""
-        offered = offer(self.snapshot, job, self.policy, self.slo, self.now_s)
-        if offered.action == "lend" or offered.code == "too_few":
+        code = why_it_waits(self._offer, job, allocate(pool, self._offer.spare)).code
+        if code in ("next", "too_few"):
             return ""
-        return f"; the loan cannot grow until {self._lifted(offered.code, job)}"
+        return f"; the loan cannot grow until {self._lifted(code, job)}"
 
     def _lifted(self, code: str, job: JobView) -> str:
-        snapshot, pool = self.snapshot, self.snapshot.pool
-        held, holds = len(pool.at(*AWAY)), holds_without(pool, self.policy, self.slo)
-        least = max(1, job.min_gpus - held)
+        snapshot, pool, offer = self.snapshot, self.snapshot.pool, self._offer
+        least = offer.least_away(job)
         if code in _PLAIN:
             return _PLAIN[code]
         if code in ("thin", "slo", "burn"):
@@ -120,19 +128,20 @@ class TurningPoints:
         if code == "freeze":
             return self._unreserved("the freeze", math.inf)
         if code == "moving":
-            return f"no GPU is on its way (now {len(pool.at('returning', 'leaving'))})"
+            return f"no GPU is on its way (now {len(pool.at(*HOMEWARD))})"
         if code == "cooling":
             return f"the cool-down ends, in {_spell(snapshot.past.no_lend_before_s - self.now_s)}"
-        if code == "restart_cost" and pool.loan:
-            demand = demand_to_lend(snapshot, self.policy, self.now_s)
-            more = min(job.max_gpus - held, sum(demand.rps < each for each in holds))
-            worth_s = pool.loan.began_s + worth_a_restart_s(snapshot, held, more, self.policy)
+        if code == "restart_cost" and job.loan:
+            held = len(pool.away_by_job()[job.id])
+            more = max(1, min(job.max_gpus - held, offer.spare - least + 1))
+            worth_s = job.loan.began_s + worth_a_restart_s(snapshot, held, more, self.policy)
             return f"a restart is worth its cost, in {_spell(worth_s - self.now_s)}"
-        if code == "too_few" or len(holds) < least:
-            return f"{count(least, 'GPU')} can be lent (now {len(holds)}), or a smaller job is next"
+        if code == "too_few" or offer.lendable < least:
+            now = f" (now {offer.lendable})" if offer.lendable < least else " on one host"
+            return f"{count(least, 'GPU')} can be lent{now}, or a smaller job is next"
         if code == "sale":
-            return self._unreserved("the sale", holds[least - 1])
-        rps = math.floor(10 * _steady_rps_to_lend(holds[least - 1], self.margin)) / 10
+            return self._unreserved("the sale", offer.holds_without(least))
+        rps = math.floor(10 * _steady_rps_to_lend(offer.holds_without(least), self.margin)) / 10
         if not rps:
             return f"serving can hold any load without {count(least, 'GPU')}; now it cannot"
         return (

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gputide.controller.jobs import attempt, preparer, staging
-from gputide.controller.jobs.training_host import AGENT_SILENCE_S, LEASE
+from gputide.controller.jobs.leases import AGENT_SILENCE_S
 from gputide.fabric.errors import AgentSilentError
 from gputide.serving.control import RankerScaler
 
@@ -78,7 +78,7 @@ def test_a_job_ends_though_its_result_cannot_be_read(world, monkeypatch):
 def test_a_job_that_fails_while_its_lease_starts_is_not_launched(world):
     job, agent = world.submit(), world.hosts["host-2"].agent
     world.run_until(lambda: any(each.purpose == "training" for each in agent.leases()))
-    lease = agent.lease(LEASE)
+    lease = agent.lease(job)
     world.jobs.finish(job, "failed", "failed: its data could not be staged")
     world.run_until(lambda: lease.state == "dead", within_s=3)
     assert not lease.job
@@ -93,7 +93,7 @@ def test_a_recording_that_cannot_be_read_fails_no_later_retraining(world, monkey
     if hangs:
         hang(world, "diagnosis")
     job = world.submit(1, command=None)
-    world.run_until(lambda: world.controller.staging.is_ready(job), within_s=5)
+    world.run_until(lambda: world.controller.staging.ready_on(job), within_s=5)
 
 
 def test_a_job_follows_its_copy_to_another_disk_and_fails_if_none_has_room(new_world, tmp_path):

@@ -62,7 +62,7 @@ def test_a_job_waits_for_room_that_will_be_free_and_fails_if_none_will(world):
     lease = world.run_until_job_runs(first)
     world.run_for(3)
     assert "/disk-100/" in lease.request.env["GPUTIDE_DATA_DIR"]
-    assert world.controller.staging.lacks_room(second)
+    assert world.controller.staging.unfit_hosts(second) == {"host-2"}
 
     world.hosts["host-2"].disks.room["disk-100"], lease.exit_code = 0, 0
     world.run_until(lambda: world.jobs.get(second).finished)

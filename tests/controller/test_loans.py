@@ -87,7 +87,7 @@ def test_a_smaller_second_job_sends_the_rest_home(world):
     first, second = world.submit(), world.submit(1, at_most=1)
     world.run_until_job_runs(first).exit_code = 0
     world.run_until_job_runs(second)
-    world.run_until(lambda: world.uses() == ["training", "serving"])
+    world.run_until(lambda: world.uses() == ["serving", "training"])
     assert world.codes("recall") == ["surplus"]
 
 

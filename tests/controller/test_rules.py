@@ -11,7 +11,6 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from gputide.api.overrides import OverrideEnding
 from gputide.base.errors import GputideError
-from gputide.controller.jobs.training_host import LEASE
 from tests.controller.world import POLICY, QUIET_RPS, World
 
 GPUS = st.sampled_from(["gpu-1", "gpu-2", "gpu-3"])
@@ -91,7 +90,8 @@ class Site(RuleBasedStateMachine):
 
     def training_lease(self):
         agent = self.world.hosts["host-3"].agent
-        return agent.lease(LEASE) if any(each.name == LEASE for each in agent.leases()) else None
+        names = [each.name for each in agent.leases() if each.purpose == "training"]
+        return agent.lease(names[0]) if names else None
 
     @invariant()
     def what_was_acknowledged_is_there(self):

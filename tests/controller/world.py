@@ -14,11 +14,11 @@ from gputide.config.loading import load_config
 from gputide.config.plan import Pool, PoolGpu
 from gputide.config.state import StateFolder
 from gputide.controller.devices.mover import MoverTiming
-from gputide.controller.jobs.training_host import LEASE
 from gputide.controller.journal.database import open_database
 from gputide.controller.loop import Controller
 from gputide.controller.ports import Ports, Runtime
 from gputide.fabric.drivers.base import ChassisSettings
+from gputide.fabric.drivers.fixed import FixedFabric
 from gputide.fabric.drivers.loader import open_driver
 from gputide.fabric.simulator.app import create_app
 from gputide.fabric.simulator.chassis import SimulatedChassis
@@ -57,16 +57,24 @@ class PatientWire(httpx.ASGITransport):
 
 
 class World:
-    """gpu-1 serves on host-1, and so on. The last host is also the training host."""
+    """gpu-1 serves on host-1, and so on. The last host is also the training host.
 
-    def __init__(self, folder, *settings, gpus=2, move_s=1):
+    With `hosts`, that many share the GPUs, each has a gateway, and there is no chassis.
+    """
+
+    def __init__(self, folder, *settings, gpus=2, move_s=1, hosts=None):
         self.loop = VirtualTimeLoop()
         self.clock = self.loop.time
         self.config = load_config(None, [*SETTINGS, *settings])
         self.state = StateFolder(folder)
+        # On a site with no chassis it only keeps account of who holds each GPU.
         self.chassis = SimulatedChassis(gpus)
+        if hosts:
+            self.chassis.hosts = tuple(f"host-{n}" for n in range(1, hosts + 1))
+            for number, gpu in enumerate(self.chassis.gpus):
+                gpu.host = self.chassis.hosts[number * hosts // gpus]
         pooled = tuple(PoolGpu(id=g.id, uuid=g.uuid, home=g.host) for g in self.chassis.gpus)
-        self.pool = Pool(gpus=pooled, training_host=pooled[-1].home)
+        self.pool = Pool(gpus=pooled, training_host=None if hosts else pooled[-1].home)
         self.hosts = {
             name: FakeHost(
                 self.chassis, name, self.clock, self.state.jobs, self.config.agent.data_dirs
@@ -75,9 +83,9 @@ class World:
         }
         self.scaler = FakeScaler(self._check_drained)
         self.stopped_under_traffic = []
-        self.gateway = FakeGateway(self.clock, self.ranker_runs)
+        self.gateways = [FakeGateway(self.clock, self.ranker_runs) for _ in range(hosts or 1)]
+        self.gateway = self.gateways[0]
         self.gateway.rps = QUIET_RPS
-        self.gateways = [self.gateway]
         self.workspaces = EventlessWorkspaces(self.state, self.config)
         # Not in the state folder, which several worlds may share.
         self._scratch = tempfile.TemporaryDirectory()
@@ -90,8 +98,11 @@ class World:
 
     def start_controller(self, name="control:/state"):
         agents = {host.name: DirectClient(host, name) for host in self.hosts.values()}
-        chassis = open_driver(ChassisSettings(url="http://127.0.0.1"), self._wire)
-        self.ports = Ports(chassis, agents, Runtime(agents, self.scaler, parallel_starts=2))
+        if self.pool.training_host:
+            fabric, starts = open_driver(ChassisSettings(url="http://127.0.0.1"), self._wire), 2
+        else:
+            fabric, starts = FixedFabric(self.pool.at_home()), 2 * len(agents)
+        self.ports = Ports(fabric, agents, Runtime(agents, self.scaler, starts))
         self.controller = controller = Controller(
             self.config,
             self.pool,
@@ -161,12 +172,21 @@ class World:
     def run_until_job_runs(self, job_id):
         """Returns the job's lease."""
         self.run_until(lambda: self.jobs.get(job_id).state == "running")
-        lease = self.lease(self.pool.training_host, LEASE)
+        lease = self.lease(self.jobs.get(job_id).hosts[0], job_id)
         self.run_until(lambda: lease.job)
         return lease
 
     def lease(self, host, name):
         return self.hosts[host].agent.lease(name)
+
+    def leases_of(self, job_id):
+        """The job's leases, by host."""
+        agents = {name: host.agent for name, host in self.hosts.items()}
+        return {
+            name: agent.lease(job_id)
+            for name, agent in agents.items()
+            if any(lease.name == job_id for lease in agent.leases())
+        }
 
     def owners(self):
         return [gpu.host for gpu in self.chassis.gpus]

@@ -58,6 +58,7 @@ class FakeLease:
         self.obeys = True
         self.told_to_stop = False
         self.refusals_to_end = 0
+        self.transport = None
 
     def status(self):
         return LeaseStatus(
@@ -66,6 +67,8 @@ class FakeLease:
             gpus=self.request.gpus,
             state=self.state,
             pid=1,
+            address=f"{self.name}:{id(self)}" if self.request.cluster else None,
+            transport=self.transport,
             job_id=self.job and self.job.id,
             job_exit_code=self.exit_code,
             job_told_to_stop=self.told_to_stop,

@@ -17,12 +17,20 @@ STAGES["Q"] = "quarantined"
 
 def pool(states, wants=(1, 4), kept="", barred="", **fields):
     """A letter of `STAGES` for each of the GPUs a, b, c and d. With one lent, a loan runs."""
+    loan = fields.pop("loan", LoanView(began_s=-1e6) if "L" in states else None)
     gpus = tuple(
-        GpuView(name, STAGES[state], 40, name in barred, "a cordon" if name in kept else "")
+        GpuView(
+            name,
+            STAGES[state],
+            40,
+            name in barred,
+            "a cordon" if name in kept else "",
+            job="job-1" if loan and state in "LV" else None,
+        )
         for name, state in zip("abcdefgh", states, strict=False)
     )
-    fields.setdefault("loan", LoanView(began_s=-1e6) if "L" in states else None)
-    return PoolView(gpus, CAPACITY, wants and JobView("job-1", *wants), **fields)
+    jobs = (JobView("job-1", *wants, loan=loan, ready_on=frozenset([""])),) if wants else ()
+    return PoolView(gpus, CAPACITY, jobs, **fields)
 
 
 class Story:

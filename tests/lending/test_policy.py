@@ -167,7 +167,9 @@ class TestRecalls:
 
     def test_gpus_left_by_a_job_go_home_unless_the_next_can_use_them(self):
         assert quiet().outcome(pool("LLSS", wants=None, loan=None)) == ("recall", "done", "ab")
-        assert quiet().outcome(pool("LLSS", wants=(3, 4), loan=None)) == ("recall", "too_few", "ab")
+        needs_more = pool("LLSS", wants=(3, 4), loan=None)
+        assert quiet().outcome(needs_more) == ("lend", "trial", "cd")
+        assert Story().traffic(60, 60).outcome(needs_more) == ("recall", "too_few", "ab")
         assert quiet().outcome(pool("LLSS", loan=None)) == ("lend", "resume", "ab")
 
 

@@ -103,13 +103,16 @@ class Days(RuleBasedStateMachine):
             assert set(decision.gpus) <= self.at("TVL")
             self.states |= dict.fromkeys(decision.gpus, "R")
             self.loan = LoanView(0, stopping=True) if self.loan else None
-        self.check_what_stays_away()
+        if decision.action == "recall" and self.at("TVL"):
+            self.decide()  # What a recall leaves on hand is dealt with in the next turn.
+        else:
+            self.check_what_stays_away()
 
     def check_lend(self, decision):
         """Rule 2: no lend without evidence."""
         assert not self.shadow
         assert self.story.now_s - self.heard_s <= 5
-        came_from = {"trial": "S", "calm": "T", "resume": "VL"}[decision.code]
+        came_from = {"trial": "S", "calm": "TVL", "resume": "VL"}[decision.code]
         assert set(decision.gpus) <= self.at(came_from) - set(self.kept)
         if decision.code == "calm":
             assert self.story.now_s - self.tried_s >= 2

@@ -82,8 +82,9 @@ class GpuPlace(BaseModel):
 
 class PoolPlaces(BaseModel):
     time: datetime
-    training_host: str
-    # The job that has the loan.
+    # None on a site whose GPUs stay in their hosts.
+    training_host: str | None
+    # The job that has a loan, or if several have, the first in the queue.
     job_id: str | None
     gateway_counts: Freshness
     hosts: list[HostPlace]
@@ -102,13 +103,13 @@ def pool_routes(controller: Controller) -> APIRouter:
 
 def _places(controller: Controller) -> PoolPlaces:
     snapshot = controller.observe()
-    now_s, training_host = controller.clock(), controller.pool.training_host
+    now_s, pool = controller.clock(), controller.pool
     movers = {mover.gpu: mover for mover in controller.movers}
     counts_age_s = now_s - snapshot.evidence.observed_at_s
     return PoolPlaces(
         time=controller.now(),
-        training_host=training_host,
-        job_id=snapshot.pool.borrower_id,
+        training_host=pool.training_host,
+        job_id=next((job.id for job in snapshot.pool.borrowers), None),
         gateway_counts=Freshness(
             age_s=round(counts_age_s, 1), stale=counts_age_s > gate.STALE_AFTER_S
         ),
@@ -118,7 +119,7 @@ def _places(controller: Controller) -> PoolPlaces:
                 id=mover.gpu.id,
                 home=mover.gpu.home,
                 goal=mover.goal,
-                bound_for=training_host if mover.goal == "training" else mover.serving_host,
+                bound_for=mover.bound_for,
                 moving_s=mover.moving_s and round(mover.moving_s, 1),
             )
             for mover in map(movers.__getitem__, controller.pool.gpus)

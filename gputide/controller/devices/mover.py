@@ -166,6 +166,11 @@ class Mover:
     def serving_host(self) -> str:
         return self._hosts["serving"]
 
+    @property
+    def bound_for(self) -> str:
+        """The host on which it is to reach its goal."""
+        return self._hosts[self.goal]
+
     def begin_trial(self) -> None:
         """Takes its ranker out of the routes, and leaves it warm."""
         if self._apply("try"):

@@ -1,7 +1,7 @@
 """Times each recall, phase by phase, against its deadline."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from gputide.api.status import RecallTimes
@@ -25,6 +25,12 @@ class _Recall:
     stop_job_s: float | None = None
     overdue: bool = False
     met_fault: bool = False
+    # The seconds of each step, for each GPU that has served again. It may be lent anew meanwhile.
+    home: dict[Mover, dict[str, float]] = field(default_factory=dict)
+
+    @property
+    def awaited(self) -> list[Mover]:
+        return [mover for mover in self.movers if mover not in self.home]
 
 
 class RecallTimer:
@@ -72,7 +78,8 @@ class RecallTimer:
 
     def check(self, *, folder_hangs: bool) -> None:
         for recall in self._running:
-            recall.met_fault |= folder_hangs or any(each.health.problem for each in recall.movers)
+            recall.met_fault |= folder_hangs or any(each.health.problem for each in recall.awaited)
+            recall.home |= {m: dict(m.took_s) for m in recall.awaited if m.use == "serving"}
         for mover in [each for each in self._awaited if each.use == "serving"]:
             self._journal.clear_mark(_mark(mover))
             del self._awaited[mover]
@@ -80,10 +87,10 @@ class RecallTimer:
 
     def _is_over(self, recall: _Recall) -> bool:
         took_s, deadline_s = self._clock() - recall.began_s, self._lender.policy.recall_deadline_s
-        if recall.stop_job_s is None and all(mover.goal == "serving" for mover in recall.movers):
+        if recall.stop_job_s is None and all(mover.goal == "serving" for mover in recall.awaited):
             recall.stop_job_s = took_s
-        serving = sum(mover.use == "serving" for mover in recall.movers)
-        ended = all(mover.use in ("serving", "quarantined") for mover in recall.movers)
+        serving = len(recall.home)
+        ended = all(mover.use == "quarantined" for mover in recall.awaited)
         if ended or (took_s > deadline_s and not recall.overdue):
             recall.overdue, gpus = not ended, len(recall.movers)
             is_measured = recall.moves and serving == gpus
@@ -100,8 +107,8 @@ class RecallTimer:
 
     def _measure(self, recall: _Recall, took_s: float) -> RecallTimes:
         phases = {STOP_JOB: round(recall.stop_job_s or 0, 2)}
-        for mover in sorted(recall.movers, key=lambda mover: -len(mover.took_s)):
-            for phase, seconds in mover.took_s.items():
+        for steps_s in sorted(recall.home.values(), key=len, reverse=True):
+            for phase, seconds in steps_s.items():
                 phases[phase] = max(phases.get(phase, 0), round(seconds, 2))
         times = RecallTimes(
             time=utc_now(),

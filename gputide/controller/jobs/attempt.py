@@ -4,18 +4,16 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import TypeVar
 
 from gputide.api.jobs import Job, signal_of
 from gputide.base.errors import GputideError, HostError
-from gputide.controller.devices.steps import lease_details
+from gputide.controller.jobs.context import JobContext
+from gputide.controller.jobs.leases import AGENT_SILENCE_S, LeaseDiedError, Leases
 from gputide.controller.jobs.monitor import JobMonitor
-from gputide.controller.jobs.training_host import AGENT_SILENCE_S, LEASE, TrainingHost
-from gputide.controller.journal.events import (
-    WorkLost,
-)
+from gputide.controller.journal.events import WorkLost
 from gputide.fabric.agent.messages import LeaseStatus
 
 log = logging.getLogger(__name__)
@@ -27,15 +25,12 @@ _READ_WHEN_STOPPING_S = 1
 _GLANCE_S = 0.05
 
 
-class LeaseDiedError(HostError):
-    """The training host says that the job's lease is dead or gone."""
-
-
 class Attempt:
-    def __init__(self, job: Job, host: TrainingHost) -> None:
+    def __init__(self, job: Job, leases: Leases, site: JobContext) -> None:
         self.told_at_s: float | None = None
         self._id = job.id
-        self._host = host
+        self._leases = leases
+        self._site = site
         self._kill_at_s = math.inf
         self._occasion = ""
         self._assessing: asyncio.Task[None] | None = None
@@ -46,14 +41,14 @@ class Attempt:
 
     def stop(self, occasion: str, grace_s: float) -> None:
         """Sets the job's deadline. `_wait_for_the_end` then asks it to stop."""
-        host, before = self._host, (self._occasion, self._kill_at_s)
-        self._occasion, self._kill_at_s = occasion, min(self._kill_at_s, host.clock() + grace_s)
+        site, before = self._site, (self._occasion, self._kill_at_s)
+        self._occasion, self._kill_at_s = occasion, min(self._kill_at_s, site.clock() + grace_s)
         if (self._occasion, self._kill_at_s) != before:
-            stop_by = host.jobs.now() + timedelta(seconds=self._kill_at_s - host.clock())
-            host.jobs.amend(self._id, occasion=occasion, stop_by=stop_by)
+            stop_by = site.jobs.now() + timedelta(seconds=self._kill_at_s - site.clock())
+            site.jobs.amend(self._id, occasion=occasion, stop_by=stop_by)
 
-    async def follow(self, gpus: Sequence[str]) -> None:
-        monitor = JobMonitor(self._host.jobs.get(self._id), gpus, self._host)
+    async def follow(self) -> None:
+        monitor = JobMonitor(self._site.jobs.get(self._id), self._leases, self._site)
         try:
             with monitor.watching():
                 lease = await self._wait_for_the_end(monitor)
@@ -64,57 +59,62 @@ class Attempt:
         monitor.count()
         await self._settle(lease)
 
-    async def lease(self) -> LeaseStatus:
-        host = self._host
-        give_up_at_s = host.clock() + AGENT_SILENCE_S
+    async def leases(self, hosts: Iterable[str]) -> dict[str, LeaseStatus]:
+        """Its leases on those hosts. It waits out a short silence, but never past the deadline."""
+        site = self._site
+        give_up_at_s = site.clock() + AGENT_SILENCE_S
         while True:
             try:
-                lease = (await host.runtime.leases()).get(LEASE)
-            except HostError:
-                if host.clock() >= min(give_up_at_s, self._kill_at_s):
+                return await self._leases.status(hosts)
+            except HostError as error:
+                is_late = site.clock() >= min(give_up_at_s, self._kill_at_s)
+                if is_late or isinstance(error, LeaseDiedError):
                     raise
-                await asyncio.sleep(host.poll_s)
-            else:
-                # A job that has succeeded owes nothing to its lease, but a failure may.
-                if lease is None or (lease.state == "dead" and lease.job_exit_code != 0):
-                    details = lease_details(lease, host.name)
-                    raise LeaseDiedError(f"the training lease died{details}")
-                return lease
+            await asyncio.sleep(site.poll_s)
 
     async def _wait_for_the_end(self, monitor: JobMonitor) -> LeaseStatus:
-        host = self._host
-        limit_s = host.jobs.get(self._id).time_limit_s or math.inf
-        while (lease := await self.lease()).job_exit_code is None:
-            if host.clock() >= self._kill_at_s:
-                break  # `Loan.run` now ends the lease, which kills the job.
+        site = self._site
+        limit_s = site.jobs.get(self._id).time_limit_s or math.inf
+        while (lease := await self._look()).job_exit_code is None:
+            if site.clock() >= self._kill_at_s:
+                break  # `Loan.run` now ends the leases, which kills the job.
             if stalled := monitor.stall.verdict():
                 monitor.count()
                 raise GputideError(f"it stalled: {stalled}; see policy.job_stall_s")
             if monitor.ran_s >= limit_s and not self.stopping:
-                self.stop("its time limit", host.policy.job_stop_s)
+                self.stop("its time limit", site.policy.job_stop_s)
             if not self.stopping and self._has_lost_its_copy():
-                self.stop("the loss of its staged data", host.policy.job_stop_s)
+                self.stop("the loss of its staged data", site.policy.job_stop_s)
             if self.stopping and self.told_at_s is None:
                 await self._ask_to_stop()
-            await asyncio.sleep(host.poll_s)
+            await asyncio.sleep(site.poll_s)
         return lease
+
+    async def _look(self) -> LeaseStatus:
+        """The lease that runs the job's command. What NCCL chose is noted on the way."""
+        jobs, leases = self._site.jobs, await self.leases(self._leases.gpus)
+        # The slowest way between two hosts sets the pace of all.
+        chosen = max((each.transport for each in leases.values() if each.transport), default=None)
+        if chosen and self._leases.others and chosen != jobs.get(self._id).transport:
+            jobs.amend(self._id, transport=chosen)
+        return leases[self._leases.head]
 
     def _has_lost_its_copy(self) -> bool:
         """Whether its staged data was removed, as happens to a copy that cannot be refreshed."""
-        given = self._host.jobs.get(self._id).ledger.staged_in
-        copy = self._host.staging.copies.get(self._id)
-        return bool(given and copy and copy.state != "copying" and copy.folder != given)
+        given, staging = self._site.jobs.get(self._id).ledger.staged, self._site.staging
+        copies = ((staging.copy(self._id, host), folder) for host, folder in given.items())
+        return any(copy and copy.state != "copying" and copy.folder != was for copy, was in copies)
 
     async def _ask_to_stop(self) -> None:
-        """Tells the job to stop. If the host does not answer, the next poll tries again."""
-        host = self._host
+        """Tells the job to stop. If a host does not answer, the next poll tries again."""
+        site = self._site
         with contextlib.suppress(HostError, TimeoutError):
-            async with asyncio.timeout(min(_ASK_S, self._kill_at_s - host.clock())):
-                await host.runtime.ask_job_to_stop(LEASE)
-            self.told_at_s = host.clock()
+            async with asyncio.timeout(min(_ASK_S, self._kill_at_s - site.clock())):
+                await self._leases.ask_job_to_stop()
+            self.told_at_s = site.clock()
 
     async def _settle(self, lease: LeaseStatus) -> None:
-        jobs, workspaces, code = self._host.jobs, self._host.workspaces, lease.job_exit_code
+        jobs, workspaces, code = self._site.jobs, self._site.workspaces, lease.job_exit_code
         job = jobs.get(self._id)
         if code and lease.job_killed_for:  # Queueing it again would repeat that.
             reason = f"failed: it was killed, as {lease.job_killed_for}"
@@ -140,24 +140,24 @@ class Attempt:
 
     async def _read(self, read: Callable[[Job], Read], job: Job) -> Read | None:
         """Reads from the job's folder. None if the disk is so slow that a recall would be late."""
-        give_up_at_s = self._host.clock() + _READ_S
-        reading = asyncio.ensure_future(self._host.workspaces.in_thread(read, job))
+        give_up_at_s = self._site.clock() + _READ_S
+        reading = asyncio.ensure_future(self._site.workspaces.in_thread(read, job))
         while not reading.done():
             await asyncio.wait([reading], timeout=_GLANCE_S)
             if self.stopping:
-                give_up_at_s = min(give_up_at_s, self._host.clock() + _READ_WHEN_STOPPING_S)
-            if self._host.clock() >= min(give_up_at_s, self._kill_at_s):
+                give_up_at_s = min(give_up_at_s, self._site.clock() + _READ_WHEN_STOPPING_S)
+            if self._site.clock() >= min(give_up_at_s, self._kill_at_s):
                 break
         return reading.result() if reading.done() else None
 
     def _assess_loss(self) -> None:
         """Records the unsaved work. It runs in the background, as the disk may be slow."""
-        host, job, killed = self._host, self._host.jobs.get(self._id), self._host.jobs.now()
-        told = killed - timedelta(seconds=host.clock() - (self.told_at_s or host.clock()))
+        site, job, killed = self._site, self._site.jobs.get(self._id), self._site.jobs.now()
+        told = killed - timedelta(seconds=site.clock() - (self.told_at_s or site.clock()))
 
         async def assess() -> None:
-            loss = await host.workspaces.in_thread(host.workspaces.lost_work, job, told, killed)
-            host.jobs.add_loss(
+            loss = await site.workspaces.in_thread(site.workspaces.lost_work, job, told, killed)
+            site.jobs.add_loss(
                 WorkLost(job_id=job.id, seconds=round(loss.seconds, 1), steps=loss.steps)
             )
 

@@ -8,8 +8,9 @@ from datetime import timedelta
 
 from gputide.api.jobs import Job, JobLedger
 from gputide.base.errors import HostError
+from gputide.controller.jobs.context import JobContext
+from gputide.controller.jobs.leases import Leases
 from gputide.controller.jobs.sizing import follow_diagnosis
-from gputide.controller.jobs.training_host import LEASE, TrainingHost
 from gputide.fabric.agent.messages import LeaseUsage
 from gputide.fabric.telemetry.readings import GpuReading
 from gputide.recording.telemetry import Sample
@@ -54,7 +55,7 @@ class StallClock:
             self._busy_looks += 1
             if self._busy_looks > _BLIPS:
                 self.idle_s = 0
-        elif sum(gpu.utilization == 0 for gpu in gpus) == lent:
+        elif lent and sum(gpu.utilization == 0 for gpu in gpus) == lent:
             self.idle_s += seconds
 
     def saw(self, traces: object) -> None:
@@ -73,34 +74,35 @@ class StallClock:
 
 
 class JobMonitor:
-    def __init__(self, job: Job, gpus: Sequence[str], host: TrainingHost) -> None:
-        self.stall = StallClock(host.policy.job_stall_s, job.ledger)
+    def __init__(self, job: Job, leases: Leases, site: JobContext) -> None:
+        self.stall = StallClock(site.policy.job_stall_s, job.ledger)
         self._job = job
-        self._gpus = gpus
-        self._host = host
+        self._leases = leases
+        self._gpus = leases.uuids
+        self._site = site
         # An adopted job ran on while nobody counted.
-        unseen = host.jobs.now() - (job.ledger.counted or host.jobs.now())
-        self._began_s = host.clock() - job.ran_s - max(timedelta(), unseen).total_seconds()
+        unseen = site.jobs.now() - (job.ledger.counted or site.jobs.now())
+        self._began_s = site.clock() - job.ran_s - max(timedelta(), unseen).total_seconds()
         self._writing: asyncio.Task[None] | None = None
 
     @property
     def ran_s(self) -> float:
         """How long the job has run, over all its attempts."""
-        return self._host.clock() - self._began_s
+        return self._site.clock() - self._began_s
 
     def count(self) -> None:
-        jobs, clocks = self._host.jobs, {"silent_s": self.stall.silent_s}
+        jobs, clocks = self._site.jobs, {"silent_s": self.stall.silent_s}
         clocks |= {"idle_s": self.stall.idle_s, "ran_s": self.ran_s}
         jobs.amend(self._job.id, counted=jobs.now(), **clocks)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        host = self._host
+        site = self._site
         parts = (
             self._record,
             self._look_for_work,
             self._keep_count,
-            lambda: follow_diagnosis(self._job.id, host.jobs, host.workspaces),
+            lambda: follow_diagnosis(self._job.id, site.jobs, site.workspaces),
         )
         tasks = [asyncio.create_task(self._persevere(part)) for part in parts]
         try:
@@ -118,39 +120,39 @@ class JobMonitor:
                 await asyncio.sleep(_AFTER_A_FAULT_S)
 
     async def _record(self) -> None:
-        host, looked_s = self._host, self._host.clock()
+        site, looked_s = self._site, self._site.clock()
         while True:
             await asyncio.sleep(_SAMPLE_S)
             usage = None
             with contextlib.suppress(HostError):
-                usage = await host.runtime.usage(LEASE)
-            seconds, looked_s = host.clock() - looked_s, host.clock()
+                usage = await self._leases.usage()
+            seconds, looked_s = site.clock() - looked_s, site.clock()
             self.stall.run(seconds, usage.gpus if usage else (), len(self._gpus))
             if usage and (not self._writing or self._writing.done()):
                 sample = self._sample(usage)
-                writing = host.workspaces.in_thread(host.workspaces.record, self._job, sample)
+                writing = site.workspaces.in_thread(site.workspaces.record, self._job, sample)
                 self._writing = asyncio.create_task(writing)
 
     def _sample(self, usage: LeaseUsage) -> Sample:
-        host, copy = self._host, self._host.staging.copies.get(self._job.id)
-        speed = copy and copy.speed
+        site, hosts = self._site, self._leases.gpus
+        speed = (copy := site.staging.copy(self._job.id, self._leases.head)) and copy.speed
         return Sample(
             time=usage.time,
             attempt=self._job.attempts,
             num_gpus=len(self._gpus),
-            simulated=host.workspaces.simulated,
+            simulated=site.workspaces.simulated,
             gpus=tuple(usage.gpus),
             host=usage.host,
             job=usage.job,
-            ports=tuple(p for p in host.ports() if p.host == host.name or p.gpu in self._gpus),
+            ports=tuple(p for p in site.switch_ports() if p.host in hosts or p.gpu in self._gpus),
             # A job may bring data of its own, on another disk.
             disk_speed=speed if speed and speed.disk == usage.job.data_disk else None,
         )
 
     async def _look_for_work(self) -> None:
-        host, workspaces = self._host, self._host.workspaces
+        site, workspaces = self._site, self._site.workspaces
         while True:
-            await asyncio.sleep(max(1, host.policy.job_stall_s / _LOOKS_FOR_A_STALL))
+            await asyncio.sleep(max(1, site.policy.job_stall_s / _LOOKS_FOR_A_STALL))
             self.stall.saw(await workspaces.in_thread(workspaces.traces_of_work, self._job))
 
     async def _keep_count(self) -> None:

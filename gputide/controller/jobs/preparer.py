@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import math
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from gputide.api.jobs import Job
 from gputide.base.errors import GputideError, HostError
+from gputide.controller.jobs.context import JobContext
 from gputide.controller.jobs.sizing import inherit_cap
-from gputide.controller.jobs.training_host import TrainingHost
 from gputide.lending.gate import calm_window_s
 from gputide.models.errors import ModelsError
 
@@ -23,55 +24,62 @@ _COST_FACTOR = 3
 
 
 class Preparer:
-    def __init__(self, host: TrainingHost) -> None:
-        self._staging = host.staging
-        self._jobs = host.jobs
-        self._workspaces = host.workspaces
-        self._policy = host.policy
-        self._clock = host.clock
+    def __init__(self, site: JobContext) -> None:
+        self._staging = site.staging
+        self._jobs = site.jobs
+        self._workspaces = site.workspaces
+        self._policy = site.policy
+        self._clock = site.clock
         # The jobs that may have something to clear away, and how long each one's export took.
-        self._known = {job.id: job for job in host.jobs.unfinished()}
+        self._known = {job.id: job for job in site.jobs.unfinished()}
         self._export_s: dict[str, float] = {}
         self._task: asyncio.Task[None] | None = None
         self._sweep_at_s = -math.inf
         for job in self._known.values():
-            if job.attempts or job.data_as_of:
+            if job.state == "running":
+                self._staging.keep_on(job.id, job.hosts)
+            elif job.attempts or job.data_as_of:
                 self._staging.add(job.id)
 
-    def is_ready(self, job: Job, *, gpus_are_lent: bool) -> bool:
+    def ready_on(self, job: Job, *, gpus_are_lent: bool) -> frozenset[str]:
+        """The hosts that have the job's data, if that is fresh."""
+        hosts = self._staging.ready_on(job.id)
         fresh_s = calm_window_s(self._policy) + (2 * _STANDING_BY_S if gpus_are_lent else 0)
-        return self._staging.is_ready(job.id) and not self._is_older(job, fresh_s)
+        return frozenset() if hosts and self._is_older(job, fresh_s) else hosts
 
-    def attend(self, upcoming: Job | None, borrower: str | None, *, awaited: bool) -> None:
-        """Starts what is due. `awaited`: only its data keeps `upcoming` from a loan."""
+    def attend(self, upcoming: Sequence[str], borrowers: Collection[str], *, awaited: bool) -> None:
+        """Starts what is due, for one job at a time. `awaited`: a loan waits only for data."""
+        for job_id in filter(self._staging.has, upcoming):
+            self._staging.add(job_id)
         self._staging.attend()
         if self._task and not self._task.done():
             return
         unfinished = {job.id: job for job in self._jobs.unfinished()}
         self._known |= unfinished
-        ended = [self._known.pop(name) for name in self._known.keys() - {borrower, *unfinished}]
-        upcoming = unfinished.get(upcoming.id) if upcoming else None
+        ended = [self._known.pop(name) for name in self._known.keys() - {*borrowers, *unfinished}]
         if ended or self._clock() >= self._sweep_at_s:
             self._task = asyncio.create_task(self._clear_away(ended))
-        elif upcoming and upcoming.id != borrower and self._is_due(upcoming, awaited, borrower):
-            self._staging.drop(upcoming.id)
-            self._task = asyncio.create_task(self._prepare(upcoming))
+            return
+        waiting = (unfinished[n] for n in upcoming if n in unfinished and n not in borrowers)
+        if job := next((job for job in waiting if self._is_due(job, awaited, borrowers)), None):
+            self._staging.drop(job.id)
+            self._task = asyncio.create_task(self._prepare(job))
 
-    def _is_due(self, job: Job, awaited: bool, borrower: str | None) -> bool:
-        if job.id not in self._staging.copies:
+    def _is_due(self, job: Job, awaited: bool, borrowers: Collection[str]) -> bool:
+        if not self._staging.has(job.id):
             return True
-        if not self._staging.is_ready(job.id):
+        if not self._staging.ready_on(job.id):
             return False
-        if borrower:
+        if borrowers:
             return self._is_older(job, calm_window_s(self._policy) + _STANDING_BY_S)
-        return awaited and not self.is_ready(job, gpus_are_lent=False)
+        return awaited and not self.ready_on(job, gpus_are_lent=False)
 
     def _is_older(self, job: Job, limit_s: float) -> bool:
         """Whether its data is too old. A job that has started keeps its data, so as to resume."""
         if job.attempts or not job.data_as_of:
             return False
         age_s = (self._jobs.now() - job.data_as_of).total_seconds()
-        cost_s = self._export_s.get(job.id, 0) + self._staging.took_s[job.id]
+        cost_s = self._export_s.get(job.id, 0) + self._staging.took_s(job.id)
         return age_s > limit_s + _COST_FACTOR * cost_s
 
     async def _prepare(self, job: Job) -> None:

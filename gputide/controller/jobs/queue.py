@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from gputide.api.jobs import Job, JobLedger, JobState, Submission
 from gputide.base.errors import UnavailableError, UsageError
 from gputide.base.files import replacing
-from gputide.base.wording import count
+from gputide.base.wording import count, processors
 from gputide.controller.journal.database import Database
 from gputide.controller.journal.entries import Journal, utc_now
 from gputide.controller.journal.events import (
@@ -86,6 +86,8 @@ class JobQueue:
         now: Callable[[], datetime] = utc_now,
         ids: Ids | None = None,
         variables: JobVariables | None = None,
+        *,
+        site_has_gpus: bool = True,
     ) -> None:
         """`ids` and `variables` may be left out by a process that only reads the queue."""
         self.now = now
@@ -93,17 +95,20 @@ class JobQueue:
         self._journal = journal
         self._ids = ids or Ids(database)
         self._variables = variables
+        self._site_has_gpus = site_has_gpus
         # The loop reads these twice a second, and only this object changes them.
         self._unfinished = {j.id: j for j in self._select("WHERE state IN ('queued', 'running')")}
         if variables:
             self._load_variables(variables)
 
     def submit(self, submission: Submission, lendable_gpus: int) -> Job:
-        least, most = _size(submission, lendable_gpus)
+        least, most = (
+            _size(submission, lendable_gpus) if self._site_has_gpus else _no_size(submission)
+        )
         _check_length(submission)
         number = self._ids.next("job")
         what = "a command" if submission.command else "retraining"
-        size = count(most, "GPU") if least == most else f"{least} to {most} GPUs"
+        size = processors(most) if least == most else f"{least} to {most} GPUs"
         job = Job(
             **submission.model_dump(exclude={"min_gpus", "max_gpus", "env", "owner"}),
             id=f"job-{number}",
@@ -292,6 +297,15 @@ def _size(submission: Submission, lendable_gpus: int) -> tuple[int, int]:
     if least > most:
         raise UsageError(f"the job asks for {least} to {most} GPUs; MIN must not exceed MAX")
     return least, min(most, lendable_gpus)
+
+
+def _no_size(submission: Submission) -> tuple[int, int]:
+    """On a site with no GPU, only a retraining runs: on the CPU, at low priority."""
+    if submission.command or submission.min_gpus not in (1, "all"):
+        raise UsageError(
+            "this site has no GPU to lend; only `gputide train`, without --gpus, runs on its CPU"
+        )
+    return 0, 0
 
 
 def _check_length(submission: Submission) -> None:

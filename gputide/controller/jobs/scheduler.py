@@ -1,26 +1,22 @@
-"""Chooses the next job, and queues the nightly retraining.
-
-The next job is the first in the queue that serving can spare the GPUs for.
-"""
+"""Shows the policy the queue, makes jobs give way, and queues the nightly retraining."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from gputide.api.jobs import Job, Submission
 from gputide.base.errors import UnavailableError, UsageError
 from gputide.config.policy import ScheduleSettings
-from gputide.controller.jobs.loan import JobRunner
+from gputide.controller.jobs.context import JobContext
 from gputide.controller.jobs.preparer import Preparer
 from gputide.controller.jobs.queue import JobQueue
-from gputide.controller.jobs.training_host import TrainingHost
+from gputide.controller.jobs.runner import JobRunner
 from gputide.controller.journal.entries import Journal
-from gputide.controller.journal.events import (
-    Notice,
-)
+from gputide.controller.journal.events import Notice
+from gputide.lending.allocation import Grant
 from gputide.lending.gate import calm_window_s
-from gputide.lending.snapshot import Decision, JobView
+from gputide.lending.snapshot import Decision, JobView, LoanView
 
 # A running job keeps its GPUs for this many calm windows before it gives way to another.
 _LEAST_TURN = 2
@@ -29,68 +25,93 @@ _MARK = "nightly"
 
 
 class Scheduler:
-    def __init__(self, runner: JobRunner, host: TrainingHost) -> None:
-        self._preparer = Preparer(host)
-        self._staging = host.staging
-        # The job that gets the next loan.
-        self.upcoming: Job | None = None
-        self._jobs = host.jobs
+    def __init__(self, runner: JobRunner, site: JobContext) -> None:
+        self._preparer = Preparer(site)
         self._runner = runner
-        self._policy = host.policy
-        self._clock = host.clock
-        # The job that could take over from the running one, and since when.
-        self._claim: tuple[str, float] | None = None
+        self._site = site
+        # What the jobs are to get next, as of the last turn.
+        self.grants: Sequence[Grant] = ()
+        # Since when each job could have displaced others.
+        self._claims: dict[str, float] = {}
+        # When each job's last loan ended. One that has had none has waited for longer than any.
+        self._waiting_since_s: dict[str, float] = {}
 
-    @property
-    def gives_way_at_s(self) -> float:
-        loan, calm_s = self._runner.loan, calm_window_s(self._policy)
-        if not (loan and self._claim):
-            return math.inf
-        return max(self._claim[1] + calm_s, loan.began_s + _LEAST_TURN * calm_s)
+    def runs_on_cpu(self, job: Job) -> bool:
+        return not job.command and not (job.max_gpus and self._site.pool.gpus)
 
-    def choose(self, spare_gpus: Callable[[], int]) -> None:
-        loan, queue = self._runner.loan, self._jobs.unfinished()
-        waiting = [job for job in queue if not (loan and job.id == loan.job.id)]
-        if self.upcoming and not loan and self._runner.has_trial:
-            # A trial is for one job.
-            waiting = [job for job in waiting if job.id == self.upcoming.id]
-        fitting = waiting
-        if waiting and len(queue) > 1:
-            spare, full = spare_gpus(), self._staging.lacks_room
-            fitting = [job for job in waiting if job.min_gpus <= spare and not full(job.id)]
-        self.upcoming = next(iter(fitting or waiting), None)
-        self._weigh_claim(fitting[0] if fitting else None, queue)
-
-    def view(self, *, gpus_are_lent: bool) -> JobView | None:
-        """The job that the policy decides on. Lent GPUs go home rather than wait for data."""
-        if loan := self._runner.loan:
-            job = self._jobs.get(loan.job.id)
-            return JobView(job.id, job.min_gpus, job.most_gpus)
-        if not self.upcoming or (job := self._jobs.get(self.upcoming.id)).finished:
-            return None
-        ready = self._preparer.is_ready(job, gpus_are_lent=gpus_are_lent)
-        if gpus_are_lent and not ready:
-            return None
-        return JobView(job.id, job.min_gpus, job.most_gpus, ready)
-
-    def prepare(self, decision: Decision, *, disk_is_full: bool) -> None:
-        """Prepares the next job's folder. On a full disk that would fail, so it waits for room."""
-        loan, upcoming = self._runner.loan, None if disk_is_full else self.upcoming
-        self._preparer.attend(
-            upcoming, loan.job.id if loan else None, awaited=decision.code == "data"
+    def views(self, *, gpus_are_lent: bool) -> tuple[JobView, ...]:
+        """The jobs that have GPUs or want some. A cancelled one has them until its loan ends."""
+        jobs, loans = self._site.jobs, self._runner.loans
+        queue = {job.id: job for job in jobs.unfinished()}
+        ending = [loan.job for name, loan in loans.items() if name not in queue]
+        return tuple(
+            self._view(job, gpus_are_lent)
+            for job in (*ending, *queue.values())
+            if not self.runs_on_cpu(job)
         )
 
-    def _weigh_claim(self, job: Job | None, queue: list[Job]) -> None:
-        """Stops the running job once a job that is ahead of it has waited long enough."""
-        loan, order = self._runner.loan, [each.id for each in queue]
-        ahead = job and loan and loan.job.id in order[order.index(job.id) :]
-        if not (job and loan and ahead and self._preparer.is_ready(job, gpus_are_lent=True)):
-            self._claim = None
-            return
-        if not self._claim or self._claim[0] != job.id:
-            self._claim = job.id, self._clock()
-        if self._clock() >= self.gives_way_at_s and not loan.stopping:
-            loan.attempt.stop(f"{job.id}, which is ahead of it", self._policy.job_stop_s)
+    def follow(self, grants: Sequence[Grant], *, gate_is_open: bool) -> None:
+        """Stops the jobs that another displaces, once that one has waited long enough."""
+        now_s, self.grants = self._site.clock(), grants
+        claims = [
+            g for g in grants if g.displaces and g.ready and (gate_is_open or not g.from_serving)
+        ]
+        self._claims = {grant.job.id: self._claims.get(grant.job.id, now_s) for grant in claims}
+        for grant in claims:
+            if now_s >= self.gives_way_at_s(grant):
+                for loan in (self._runner.loans[rival.id] for rival in grant.displaces):
+                    if not loan.stopping:
+                        occasion = f"{grant.job.id}, which is ahead of it"
+                        loan.attempt.stop(occasion, self._site.policy.job_stop_s)
+
+    def gives_way_at_s(self, grant: Grant) -> float:
+        """When the jobs that this grant displaces are stopped, all at once."""
+        calm_s = calm_window_s(self._site.policy)
+        began_s = max(rival.loan.began_s for rival in grant.displaces if rival.loan)
+        return max(
+            self._claims.get(grant.job.id, math.inf) + calm_s, began_s + _LEAST_TURN * calm_s
+        )
+
+    def note_end(self, job_id: str) -> None:
+        """Call when a job's loan has ended."""
+        self._waiting_since_s[job_id] = self._site.clock()
+        for name in self._waiting_since_s.keys() - {job.id for job in self._site.jobs.unfinished()}:
+            del self._waiting_since_s[name]
+
+    def prepare(self, decision: Decision, *, disk_is_full: bool) -> None:
+        """Prepares the next jobs' folders. On a full disk that would fail, so it waits for room.
+
+        A retraining that needs no GPU starts as soon as it is ready.
+        """
+        loans, staging = self._runner.loans, self._site.staging
+        upcoming = [grant.job.id for grant in self.grants]
+        for name, loan in loans.items():
+            # Only a job that can grow may need its data on another host.
+            if staging.has(name) and len(loan.movers) >= loan.job.max_gpus:
+                staging.keep_on(name, loan.leases.gpus)
+        waiting = [job for job in self._site.jobs.unfinished() if job.id not in loans]
+        # The first without a grant stands by, for GPUs that come free at a moment's notice.
+        upcoming += [job.id for job in waiting if job.id not in upcoming][:1]
+        on_cpu = next(filter(self.runs_on_cpu, waiting), None) if not loans else None
+        if on_cpu and not disk_is_full:
+            upcoming.append(on_cpu.id)
+            if self._preparer.ready_on(on_cpu, gpus_are_lent=False):
+                self._runner.lend(on_cpu, [])
+        awaited = decision.code == "data" or bool(on_cpu)
+        self._preparer.attend([] if disk_is_full else upcoming, loans, awaited=awaited)
+
+    def _view(self, job: Job, gpus_are_lent: bool) -> JobView:
+        loan = self._runner.loans.get(job.id)
+        return JobView(
+            job.id,
+            job.min_gpus,
+            job.most_gpus,
+            job.priority,
+            LoanView(loan.began_s, loan.stopping, job.state == "running") if loan else None,
+            self._waiting_since_s.get(job.id, -math.inf),
+            self._preparer.ready_on(job, gpus_are_lent=gpus_are_lent),
+            self._site.staging.unfit_hosts(job.id),
+        )
 
 
 def last_due(now: datetime, at: time, timezone: str | None) -> datetime:

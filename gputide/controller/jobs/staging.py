@@ -1,11 +1,11 @@
-"""Tells the training host which data to hold, and keeps what it answers.
+"""Tells the hosts on which jobs run which data to hold, and keeps what they answer.
 
-The originals are listed anew each time, so an erasure that rewrites one reaches its copy.
+The originals are listed anew each time, so an erasure that rewrites one reaches its copies.
 """
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from gputide.base.errors import HostError
 from gputide.controller.jobs.queue import JobQueue
@@ -21,41 +21,111 @@ _IDLE_S = 600
 
 
 class Staging:
+    """A job that may start soon is staged on every host, as any may have GPUs for it."""
+
     def __init__(
         self,
-        runtime: HostRuntime,
+        runtimes: Mapping[str, HostRuntime],
         jobs: JobQueue,
         workspaces: Workspaces,
         clock: Callable[[], float],
     ) -> None:
-        self._runtime = runtime
+        self._hosts = {name: _Copies(each, workspaces, clock) for name, each in runtimes.items()}
         self._jobs = jobs
+        # For each prepared job, the hosts that are to hold it.
+        self._holders: dict[str, list[str]] = {}
+
+    def has(self, job_id: str) -> bool:
+        return job_id in self._holders
+
+    def copy(self, job_id: str, host: str) -> StagedCopy | None:
+        return self._hosts[host].copies.get(job_id)
+
+    def copies(self, job_id: str) -> dict[str, StagedCopy]:
+        return {host: self._hosts[host].copies[job_id] for host in self._holders.get(job_id, ())}
+
+    def ready_on(self, job_id: str) -> frozenset[str]:
+        return frozenset(host for host, c in self.copies(job_id).items() if c.state == "ready")
+
+    def unfit_hosts(self, job_id: str) -> frozenset[str]:
+        """The hosts that do not answer, have no room for the job, or have failed to stage it."""
+        return frozenset(
+            host
+            for host, copy in self.copies(job_id).items()
+            if self._hosts[host].is_silent or copy.state in ("full", "failed")
+        )
+
+    def took_s(self, job_id: str) -> float:
+        """The time spent copying it, without waits for room or for an agent."""
+        return max((host.took_s.get(job_id, 0) for host in self._hosts.values()), default=0)
+
+    def add(self, job_id: str) -> None:
+        """Stages the job on every host."""
+        self.keep_on(job_id, self._hosts)
+
+    def keep_on(self, job_id: str, hosts: Collection[str]) -> None:
+        before = self._holders.get(job_id, [])
+        if len(before) == len(hosts) and set(before) == set(hosts):
+            return
+        for name, host in self._hosts.items():
+            (host.add if name in hosts else host.drop)(job_id)
+        self._holders[job_id] = [name for name in self._hosts if name in hosts]
+
+    def drop(self, job_id: str) -> None:
+        for host in self._holders.pop(job_id, ()):
+            self._hosts[host].drop(job_id)
+
+    def attend(self) -> None:
+        """Asks the hosts that are due, and fails the waiting jobs that none can stage."""
+        for host in self._hosts.values():
+            for job_id in list(host.without_data):
+                self.drop(job_id)
+            host.attend()
+        for job_id in {job_id for host in self._hosts.values() for job_id in host.hopeless}:
+            heard = [h for h in self._holders.get(job_id, ()) if not self._hosts[h].is_silent]
+            given_up = heard and all(job_id in self._hosts[host].hopeless for host in heard)
+            if given_up and self._jobs.get(job_id).state == "queued":
+                problem = self.copies(job_id)[heard[0]].problem
+                self._jobs.finish(job_id, "failed", f"failed: {problem}")
+
+    async def check(self, hosts: Iterable[str]) -> None:
+        await asyncio.gather(*(self._hosts[host].check() for host in hosts))
+
+
+class _Copies:
+    """One host's copies."""
+
+    def __init__(
+        self, runtime: HostRuntime, workspaces: Workspaces, clock: Callable[[], float]
+    ) -> None:
+        self._runtime = runtime
         self._workspaces = workspaces
         self._clock = clock
-        # The training host's copy of each prepared job's data.
         self.copies: dict[str, StagedCopy] = {}
-        # The time spent copying each, without waits for room or for the agent.
         self.took_s: dict[str, float] = {}
+        # The jobs that it will never be able to stage.
+        self.hopeless: set[str] = set()
+        # The jobs whose folders turned out to have no data, and so must be prepared again.
+        self.without_data: set[str] = set()
+        # The last call failed, so `copies` has only that problem.
+        self.is_silent = False
         self._heard_s = clock()
-        # Counts the changes to which jobs those are: an answer from before one is void.
+        # Counts the changes to which jobs it is to hold: an answer from before one is void.
         self._changes = 0
         self._due_s = -math.inf
         self._task: asyncio.Task[None] | None = None
         self._listing: asyncio.Task[Wanted] | None = None
         self._turn = asyncio.Lock()
 
-    def is_ready(self, job_id: str) -> bool:
-        return job_id in self.copies and self.copies[job_id].state == "ready"
-
-    def lacks_room(self, job_id: str) -> bool:
-        return job_id in self.copies and self.copies[job_id].state == "full"
-
     def add(self, job_id: str) -> None:
-        self.copies[job_id], self.took_s[job_id], self._heard_s = StagedCopy(), 0, self._clock()
-        self._changes, self._due_s = self._changes + 1, -math.inf
+        if job_id not in self.copies:
+            self.copies[job_id], self.took_s[job_id], self._heard_s = StagedCopy(), 0, self._clock()
+            self._changes, self._due_s = self._changes + 1, -math.inf
 
     def drop(self, job_id: str) -> None:
         self.took_s.pop(job_id, None)
+        self.hopeless.discard(job_id)
+        self.without_data.discard(job_id)
         if self.copies.pop(job_id, None):
             self._changes, self._due_s = self._changes + 1, -math.inf
 
@@ -70,6 +140,7 @@ class Staging:
                 copies = (await self._runtime.stage(await self._list(held))).copies
             except (HostError, OSError) as error:
                 self.copies = dict.fromkeys(self.copies, StagedCopy(problem=str(error)))
+                self.is_silent, self.hopeless = True, set()
                 self._due_s = self._clock() + (_HURRIED_S if held else _CHECK_S)
                 return
             if changes == self._changes:
@@ -89,15 +160,16 @@ class Staging:
         for job_id, before in self.copies.items():
             if before == StagedCopy():
                 self.took_s[job_id] += self._clock() - self._heard_s
-        self.copies, self._heard_s = copies, self._clock()
+        self.without_data = self.copies.keys() - copies.keys()
+        copies = {job_id: copies.get(job_id, StagedCopy()) for job_id in self.copies}
+        self.copies, self.is_silent, self._heard_s = copies, False, self._clock()
         # Room that another job's copy takes will be free again.
         others = any(copy.state in ("ready", "copying") for copy in copies.values())
-        for job_id, copy in copies.items():
-            hopeless = copy.state == "failed" or (copy.state == "full" and not others)
-            if hopeless and self._jobs.get(job_id).state == "queued":
-                why = f"its data could not be staged: {copy.problem}"
-                way_out = "make room there, or change agent.data_dirs"
-                self._jobs.finish(job_id, "failed", f"failed: {why}; {way_out}")
+        self.hopeless = {
+            job_id
+            for job_id, copy in copies.items()
+            if copy.state == "failed" or (copy.state == "full" and not others)
+        }
         hurried = any(copy.state == "copying" for copy in copies.values())
         pause_s = _HURRIED_S if hurried else _CHECK_S if copies else _IDLE_S
         self._due_s = self._clock() + pause_s

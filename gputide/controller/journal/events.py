@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from gputide.base.wording import count
+from gputide.base.wording import count, processors
 
 Stop = Literal["saved", "killed", "unseen"]
 """How an attempt stopped: after saving, with no chance to save, or while no controller ran."""
@@ -108,7 +108,7 @@ class JobStarted(BaseModel, frozen=True):
 
     @property
     def reason(self) -> str:
-        return f"started on {count(self.gpus, 'GPU')}" + ", as more would sit idle" * self.capped
+        return f"started on {processors(self.gpus)}" + ", as more would sit idle" * self.capped
 
     def __str__(self) -> str:
         return f"{self.job_id} {self.reason}"

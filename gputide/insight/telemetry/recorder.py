@@ -182,15 +182,17 @@ class _Sampler:
 
     def sample(self, now_s: float, batch: Batch) -> None:
         snapshot = self._controller.observe()
-        self._uses(now_s, snapshot, batch)
+        self._uses(now_s, batch)
         self._traffic(now_s, snapshot, batch)
         self._counts(now_s, batch)
         self._devices(batch)
 
-    def _uses(self, now_s: float, snapshot: Snapshot, batch: Batch) -> None:
+    def _uses(self, now_s: float, batch: Batch) -> None:
         movers = self._controller.movers
+        borrowers = self._controller.runner.borrowers()
         for mover in movers:
-            job = snapshot.pool.borrower_id if mover.use == "training" else None
+            loan = borrowers.get(mover) if mover.use == "training" else None
+            job = loan.job.id if loan else None
             self.stints.see(now_s, mover.gpu.id, mover.use, mover.host, job)
         for use in ("serving", "training"):
             batch.add("site", "site", f"{use}_gpus", sum(mover.use == use for mover in movers))

@@ -108,7 +108,7 @@ class Gputide(_Job):
         super().__init__(site)
         self._lender = lender
         self._capacity = Capacity(site.cpu_rps, lone_s=site.lone_s, burst_s=site.burst_s)
-        self._job = JobView("the job", 1, site.gpus)
+        self._job = JobView("the job", 1, site.gpus, ready_on=frozenset([""]))
         self._requests = self._answers = self._missed = 0.0
         # When each recall under way will end, and what will then have been measured.
         self._recalls: list[tuple[float, MeasuredRecall]] = []
@@ -128,7 +128,7 @@ class Gputide(_Job):
         if self.stopped_s > -math.inf:  # Like a site, it knows a restart's cost only after one.
             self._lender.measured_restart(self._site.job_stop_s + self._site.job_start_s)
         loan = LoanView(self.began_s) if pool.at("leaving", "lent") else None
-        view = PoolView(self._view(pool), self._capacity, self._job, loan)
+        view = PoolView(self._view(pool), self._capacity, (self._job._replace(loan=loan),))
         decision = self._lender.decide(view, now_s, now_s)
         gpus = list(map(int, decision.gpus))
         if decision.action == "recall":
@@ -147,6 +147,8 @@ class Gputide(_Job):
 
     def _view(self, pool: ModelPool) -> tuple[GpuView, ...]:
         if (states := tuple(pool.states)) not in self._views:
-            rps = self._site.gpu_rps
-            self._views[states] = tuple(GpuView(str(n), s, rps) for n, s in enumerate(states))
+            rps, jobs = self._site.gpu_rps, dict.fromkeys(("leaving", "lent"), self._job.id)
+            self._views[states] = tuple(
+                GpuView(str(n), state, rps, job=jobs.get(state)) for n, state in enumerate(states)
+            )
         return self._views[states]

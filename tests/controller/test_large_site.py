@@ -1,0 +1,145 @@
+"""The five rules and the order of the queue, with 200 random jobs on 64 GPUs in 8 hosts."""
+
+import itertools
+import random
+from collections import Counter
+
+import pytest
+
+from gputide.controller.journal.events import RecallTimed
+from tests.controller.fakes import CPU_RPS, GPU_RPS
+
+GPUS, HOSTS, JOBS = 64, 8, 200
+SIZES = [(1, 1)] * 8 + [(2, 2)] * 5 + [(4, 4), (4, 4), (8, 8), (1, 4), (2, 16), (12, 12), (40, 40)]
+QUIET_RPS, BUSY_RPS, SURGE_RPS = 80, 640, 2000
+DEADLINE_S, TICK_S = 60, 1
+
+
+class Night:
+    """Submits the jobs, plays their work and the shop's load, and breaks things now and then."""
+
+    def __init__(self, world, seed):
+        self.world, self.random = world, random.Random(seed)
+        self.work_left_s, self.submitted = {}, []
+        self.blind_since_s = None
+        self.most_at_once = 0
+        # For how long each job has waited at the head of a quiet site's queue.
+        self.at_head_s = Counter()
+        self.quiet_since_s = 0
+        self.set_load(QUIET_RPS)
+
+    def set_load(self, rps):
+        self.rps, self.quiet_since_s = rps, self.world.clock()
+        for gateway in self.world.gateways:
+            gateway.rps = rps / HOSTS
+
+    def play(self, seconds):
+        for _ in range(seconds // TICK_S):
+            if len(self.submitted) < JOBS and self.random.random() < 0.4:
+                self.submit()
+            lends = self.lends()
+            self.world.run_for(TICK_S)
+            self.work()
+            self.check(lends)
+
+    def submit(self):
+        least, most = self.random.choice(SIZES)
+        job = self.world.submit(least, most, priority=self.random.choice([0, 0, 0, 0, 1]))
+        self.submitted.append(job)
+        self.work_left_s[job] = self.random.uniform(5, 40)
+
+    def work(self):
+        heads = [lease for lease in self.leases() if lease.job and lease.exit_code is None]
+        self.most_at_once = max(self.most_at_once, len(heads))
+        for lease in heads:
+            lease.obeys = int(lease.name.partition("-")[2]) % 5 != 0
+            self.work_left_s[lease.name] -= TICK_S
+            if self.work_left_s[lease.name] <= 0:
+                lease.exit_code = 0
+
+    def check(self, lends_before):
+        world = self.world
+        # Rule 1, as far as the controller answers for it.
+        assert world.stopped_under_traffic == []
+        if self.rps < SURGE_RPS and world.clock() - self.quiet_since_s > DEADLINE_S:
+            assert HOSTS * CPU_RPS + GPU_RPS * len(world.gateway.rankers) > self.rps
+        # Rule 2.
+        if self.blind_since_s and world.clock() - self.blind_since_s > 7:
+            assert self.lends() == lends_before
+        # Rule 4.
+        leased = [gpu for lease in self.leases() for gpu in lease.request.gpus]
+        assert len(leased) == len(set(leased))
+        # Starvation: the first job in the queue starts soon, whatever its size.
+        first = next(iter(world.jobs.unfinished()), None)
+        calm = self.rps == QUIET_RPS and world.clock() - self.quiet_since_s > 2 * DEADLINE_S
+        if first and first.state == "queued" and calm and not self.blind_since_s:
+            self.at_head_s[first.id, first.attempts] += TICK_S
+
+    def leases(self):
+        agents = [host.agent for host in self.world.hosts.values()]
+        return [agent.lease(each.name) for agent in agents for each in agent.leases()]
+
+    def lends(self):
+        return sum(n for (action, _), n in self.world.journal.counts.items() if action == "lend")
+
+    def restart_the_controller(self):
+        self.world.kill_controller()
+        self.world.start_controller()
+
+    def go_blind(self):
+        self.blind_since_s = self.world.clock()
+        for gateway in self.world.gateways:
+            gateway.frozen = True
+        self.play(15)
+        for gateway in self.world.gateways:
+            gateway.frozen = False
+        self.blind_since_s = None
+
+    def kill_a_lease(self):
+        self.random.choice(self.leases()).state = "dead"
+
+    def be_busy(self):
+        self.set_load(BUSY_RPS)
+        self.play(90)
+        self.set_load(QUIET_RPS)
+
+    def surge(self):
+        """Rule 3."""
+        self.set_load(SURGE_RPS)
+        began_s = self.world.clock()
+        while len(self.world.gateway.rankers) < SURGE_RPS / GPU_RPS:
+            assert self.world.clock() - began_s < DEADLINE_S
+            self.play(TICK_S)
+        self.set_load(QUIET_RPS)
+
+
+@pytest.mark.slow
+def test_the_five_rules_hold_and_no_job_starves(new_world):
+    world = new_world(f"policy.recall_deadline_s={DEADLINE_S}", gpus=GPUS, hosts=HOSTS)
+    night = Night(world, seed=1)
+    small = night.restart_the_controller, night.kill_a_lease, night.go_blind, night.kill_a_lease
+    for trouble in itertools.chain(small, [night.surge], small, [night.be_busy], small):
+        night.play(45)
+        trouble()
+    while world.jobs.unfinished():
+        assert world.clock() < 4000
+        night.play(10)
+    world.run_until(world.all_serve)
+
+    # Rule 5: every job that was acknowledged has outlived three controllers, and has run.
+    jobs = world.jobs.all()
+    assert [(job.id, job.state) for job in jobs] == [(job, "succeeded") for job in night.submitted]
+    assert len(jobs) == JOBS
+    timed = [e.event for e in world.journal.entries(10**6) if isinstance(e.event, RecallTimed)]
+    assert max(recall.took_s for recall in timed) < DEADLINE_S
+    assert max(night.at_head_s.values()) < DEADLINE_S
+    assert all(len(job.hosts) == 1 for job in jobs if job.max_gpus <= GPUS / HOSTS)
+    assert night.most_at_once >= 10
+    assert any("which is ahead of it" in reason for reason in world.reasons())
+    print(
+        world.clock(),
+        night.most_at_once,
+        night.at_head_s.most_common(4),
+        Counter(world.codes("recall")),
+        Counter(j.attempts for j in jobs),
+    )
