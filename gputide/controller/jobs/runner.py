@@ -85,7 +85,8 @@ class JobRunner:
 
         Returns the GPUs of the recalls that were under way.
         """
-        jobs, placements, recalled = self._site.jobs, journal.placements(), []
+        jobs, placements = self._site.jobs, journal.placements()
+        recalled: list[Mover] = []
         running = [job for job in jobs.unfinished() if job.state == "running"]
         # No GPU comes home until this returns, so a job that is due to be killed is not waited for.
         due = [job.ledger.stop_by - jobs.now() for job in running if job.ledger.stop_by]
