@@ -100,9 +100,11 @@ class _FreeGpus:
         self._place = {job.id: place for place, job in enumerate(pool.jobs)}
         self._borrowers = {job.id: job for job in pool.borrowers}
         self._largest_host = max(Counter(gpu.host for gpu in pool.gpus).values(), default=0)
-        self._on_hand = len(self._held.pop(None, ()))
-        # How many more may be granted. Only GPUs that are on hand may go beyond it.
+        on_hand = len(self._held.pop(None, ()))
+        # How many more may be granted, and how many if they are all on hand: those may stay away
+        # even when serving would no longer give them.
         self._room = spare - sum(map(len, self._held.values()))
+        self._room_on_hand = max(self._room, on_hand)
         self._free: dict[str, list[GpuView]] = defaultdict(list)
         free = [gpu for gpu in pool.gpus if gpu.lendable and not (gpu.job and gpu.state in AWAY)]
         for gpu in sorted(free, key=lambda gpu: _NEAREST_TO_TRAINING.index(gpu.state)):
@@ -117,7 +119,7 @@ class _FreeGpus:
 
     def may_fit(self, job: JobView, most: int) -> bool:
         """A quick check, so that jobs which cannot start use up none of the pass's depth."""
-        if job.min_gpus <= max(self._room, self._on_hand):
+        if job.min_gpus <= self._room_on_hand:
             return True
         return job.min_gpus <= most and self._outranks(job, *self._easiest)
 
@@ -131,10 +133,11 @@ class _FreeGpus:
         """Places a waiting job. If GPUs on hand will do, it starts on those, and may grow later."""
         hosts, most = self._hosts_for(job), min(job.max_gpus, self._room)
         ready = {host: gpus for host, gpus in hosts.items() if host in job.ready_on}
-        gpus = self._choose(job, _away(ready), job.max_gpus) or max(
+        most_on_hand = min(job.max_gpus, self._room_on_hand)
+        gpus = self._choose(job, _away(ready), most_on_hand) or max(
             self._choose(job, ready, most),
             self._choose(job, hosts, most),
-            self._choose(job, _away(hosts), job.max_gpus),
+            self._choose(job, _away(hosts), most_on_hand),
             key=len,
         )
         return self._grant(job, gpus)
@@ -145,8 +148,8 @@ class _FreeGpus:
         order = sorted(hosts, key=lambda host: (host not in own, -len(hosts[host])))
         spans = spans_hosts(job, self._largest_host)
         near = [gpu for host in order if spans or host in own for gpu in hosts[host]]
-        on_hand = [gpu for gpu in near if gpu.state in AWAY]
-        return self._grant(job, on_hand[:wanted] or near[: max(0, min(wanted, self._room))])
+        on_hand = [gpu for gpu in near if gpu.state in AWAY][: max(0, self._room_on_hand)]
+        return self._grant(job, (on_hand or near[: max(0, self._room)])[:wanted])
 
     def displace(self, job: JobView) -> Grant | None:
         """Finds the job's minimum among the GPUs of jobs that it outranks, and holds it back."""
@@ -167,7 +170,6 @@ class _FreeGpus:
             return None
         for victim in victims:
             del self._borrowers[victim.id]
-        self._room += min(len(gpus), self._size(victims))
         return self._grant(job, gpus, victims)
 
     def _outranks(self, job: JobView, place: int, priority: int, began_s: float) -> bool:
@@ -248,8 +250,9 @@ class _FreeGpus:
         taken = {gpu.uuid for gpu in gpus}
         for host in {gpu.host for gpu in gpus}:
             self._free[host] = [gpu for gpu in self._free[host] if gpu.uuid not in taken]
-        self._room -= len(gpus)
-        self._on_hand -= sum(gpu.state in AWAY and not gpu.job for gpu in gpus)
+        more_away = max(0, len(gpus) - self._size(victims))
+        self._room -= more_away
+        self._room_on_hand -= more_away
         return Grant(job, tuple(gpus), tuple(victims)) if gpus else None
 
 

@@ -142,10 +142,21 @@ def test_the_five_rules_hold_and_no_job_starves(new_world):
     assert max(night.owed_s.values()) < DEADLINE_S
     assert all(len(job.hosts) == 1 for job in jobs if job.max_gpus <= GPUS / HOSTS)
     assert night.most_at_once >= 10
-    print(
-        world.clock(),
-        night.most_at_once,
-        night.owed_s.most_common(4),
-        Counter(world.codes("recall")),
-        Counter(j.attempts for j in jobs),
-    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_under_a_steady_load_jobs_that_never_end_stop_displacing_each_other(new_world, seed):
+    world, chance = new_world(gpus=16, hosts=4), random.Random(seed)
+    world.order("sale", rps=chance.uniform(150, 450))  # It holds what serving can spare still.
+    for _ in range(12):
+        least = chance.choice([1, 1, 2, 3, 4, 6])
+        world.submit(least, least + chance.choice([0, 0, 3]), priority=chance.choice([0, 0, 1, 2]))
+        world.run_for(chance.choice([1, 15]))
+    world.run_for(240)
+    attempts = [job.attempts for job in world.jobs.all()]
+    world.run_for(60)
+
+    assert [job.attempts for job in world.jobs.all()] == attempts
+    at_work = sum(job.gpus for job in world.jobs.all())
+    assert 0 < at_work == world.uses().count("training")

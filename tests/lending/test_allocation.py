@@ -100,6 +100,9 @@ class TestTurns:
         pool = site("B. C.", job("A", 2), job("B", 1), job("C", 1))
         assert grants(pool, spare=2) == {"A": "00 01 B C"}
 
+    def test_one_that_gave_way_does_not_start_again_on_what_must_go_back_to_serving(self):
+        assert grants(site("__xx ....", job("A", 4), job("B", 2)), spare=4) == {"A": "10 11 12 13"}
+
 
 class TestRecalls:
     def recalled(self, picture, *jobs, gpus):
