@@ -82,7 +82,7 @@ def submit(
     owner: Owner = None,
     wait: Wait = False,
 ) -> None:
-    """Queue a command to run on lent GPUs."""
+    """Queue a command to run on lent GPUs. A site that has no GPU refuses it."""
     submission = make_submission(
         context,
         gpus,

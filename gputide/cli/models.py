@@ -169,7 +169,10 @@ def train(
     local: Annotated[bool, typer.Option("--local", help="Train here and now; no site.")] = False,
     gpus: Gpus = "1:all",
 ) -> None:
-    """Retrain on the stored events. A model that passes its check goes live under traffic."""
+    """Retrain on the stored events. A model that passes its check goes live under traffic.
+
+    It runs on lent GPUs or, on a site that has none, on the CPU at low priority.
+    """
     if local:
         _report_outcome(context, _train_here(context))
         return

@@ -27,7 +27,8 @@ pytestmark = [
 
 @pytest.fixture
 def folder():
-    with tempfile.TemporaryDirectory() as name:
+    # A keeper may still be opening its log.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         Path(name).chmod(0o1777)
         yield Path(name)
 
