@@ -45,9 +45,17 @@ class NotTakenError(ChassisError):
     """A write certainly did not start, for a reason that passes, such as a stale ETag."""
 
 
+class StaleETagError(NotTakenError):
+    """The chassis refused a write for its ETag."""
+
+
 class InDoubtError(ChassisError):
     """A write may have worked, or may still be running."""
 
 
 class CutOffError(InDoubtError):
     """The connection broke under a write, which may thus never have arrived."""
+
+
+class DoubtfulFailureError(InDoubtError):
+    """A write has ended, and is said to have failed by a chassis that often says so wrongly."""

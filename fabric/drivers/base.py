@@ -45,6 +45,8 @@ class ChassisDriver(Protocol):
     Writes go one at a time and are safe to repeat: if the chassis is already as asked, nothing is
     sent. A chassis's reply to a write can be lost or wrong, so a driver decides its success, and
     whether to send it again, only by reading the chassis. A GPU is named by its id or its UUID.
+
+    A driver may have `moves_at_once`: how many GPUs the controller has on their way, by default 1.
     """
 
     async def inventory(self) -> Inventory:
@@ -78,6 +80,9 @@ class ChassisSettings(BaseModel, frozen=True, extra="forbid", hide_input_in_erro
     ca_file: Path | None = Field(
         None, description="The authority that signed its certificate. By default, the system's."
     )
+    fingerprint: str | None = Field(
+        None, description="Trust only the certificate with this SHA-256, in place of ca_file."
+    )
     form: Literal["auto", "action", "patch"] = Field(
         "auto", description="How Redfish is written to. auto takes an action if one is advertised."
     )
@@ -96,6 +101,19 @@ class ChassisSettings(BaseModel, frozen=True, extra="forbid", hide_input_in_erro
     @classmethod
     def _split(cls, urls: object) -> object:
         return urls.replace(",", " ").split() if isinstance(urls, str) else urls
+
+    @field_validator("fingerprint")
+    @classmethod
+    def _in_pairs(cls, given: str | None) -> str | None:
+        if given is None:
+            return None
+        digits = re.sub(r"[:\s]", "", given.rpartition("=")[2])  # openssl prints a label first
+        if not re.fullmatch(r"[0-9a-fA-F]{64}", digits):
+            raise ValueError(
+                "must be a SHA-256 fingerprint of 64 hexadecimal digits; without it, "
+                "`gputide fabric list` prints the one that the chassis shows"
+            )
+        return bytes.fromhex(digits).hex(":").upper()
 
     @field_validator("url")
     @classmethod

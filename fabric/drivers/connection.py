@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import functools
+import ssl
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from pathlib import Path
 
 import httpx
 import msgspec
 
+from gputide.fabric.drivers.base import ChassisSettings
 from gputide.fabric.drivers.credentials import trust
+from gputide.fabric.drivers.pinning import NOT_PINNED, fingerprint_at, trust_only
 from gputide.fabric.errors import (
     BadReplyError,
     ChassisError,
@@ -35,18 +37,19 @@ _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 
 class Connection:
     def __init__(
-        self, url: str, ca_file: Path | None, transport: httpx.AsyncBaseTransport | None
+        self, url: str, settings: ChassisSettings, transport: httpx.AsyncBaseTransport | None
     ) -> None:
         self.url = url
         self.address = _parse_url(url)
         self._resolve = functools.lru_cache(512)(functools.partial(_at, self.address))
         self._http = httpx.AsyncClient(
             transport=transport,
-            verify=trust(url, ca_file),
+            verify=_trusted(url, settings),
             timeout=TIMEOUT,
             limits=LIMITS,
             trust_env=False,
-            headers={"Accept": "application/json"},
+            # Under compression, some controllers weaken their ETags and then refuse them.
+            headers={"Accept": "application/json", "Accept-Encoding": "identity"},
         )
 
     async def read(
@@ -59,7 +62,7 @@ class Connection:
                 reply = await self._exchange(method, uri, headers, body)
             except (httpx.HTTPError, httpx.InvalidURL) as error:
                 if not (pauses_s and isinstance(error, _BROKEN)):
-                    raise ChassisError(self._silence(method, uri, error)) from error
+                    raise ChassisError(await self._silence(method, uri, error)) from error
                 await asyncio.sleep(pauses_s.pop(0))
                 continue
             if reply.status_code not in (429, 503):
@@ -76,10 +79,10 @@ class Connection:
         try:
             reply = await self._exchange(method, uri, headers, body)
         except (*_NEVER_SENT, httpx.InvalidURL) as error:
-            raise NotTakenError(self._silence(method, uri, error)) from error
+            raise NotTakenError(await self._silence(method, uri, error)) from error
         except httpx.HTTPError as error:
             kind = CutOffError if isinstance(error, _BROKEN) else InDoubtError
-            raise kind(self._silence(method, uri, error)) from error
+            raise kind(await self._silence(method, uri, error)) from error
         wait_s = retry_after_s(reply)
         if reply.status_code in (429, 503) and wait_s is not None:
             if wait_s > MAX_RETRY_AFTER_S:
@@ -136,12 +139,34 @@ class Connection:
                 )
         return reply
 
-    def _silence(self, method: str, uri: str, error: Exception) -> str:
+    async def _silence(self, method: str, uri: str, error: Exception) -> str:
         cause = str(error).rstrip(".") or type(error).__name__
         advice = "check its address and that it is up"
         if "CERTIFICATE_VERIFY_FAILED" in cause:
             advice = "use the name on its certificate, and set chassis.ca_file to its authority"
+            if seen := await fingerprint_at(self.address.host, self.address.port or 443):
+                advice += (
+                    ". Or, if the chassis's own console shows the same SHA-256 fingerprint, pin "
+                    f"it in place of ca_file, as chassis.fingerprint or --fingerprint {seen}"
+                )
+        elif NOT_PINNED in cause:
+            advice = "pin the new one only if the chassis's own console shows it too"
         return f"The chassis at {self.url} did not answer {method} {uri} ({cause}); {advice}."
+
+
+def _trusted(url: str, settings: ChassisSettings) -> ssl.SSLContext:
+    if not settings.fingerprint:
+        return trust(url, settings.ca_file)
+    if settings.ca_file:
+        raise ChassisSettingsError(
+            "chassis.fingerprint and chassis.ca_file are two ways to trust the chassis; unset one."
+        )
+    if not url.lower().startswith("https:"):
+        raise ChassisSettingsError(
+            f"chassis.fingerprint needs an https:// address, but the chassis's is {url}; change "
+            "the address, or unset the fingerprint."
+        )
+    return trust_only(settings.fingerprint)
 
 
 def _at(address: httpx.URL, link: str) -> httpx.URL:

@@ -8,7 +8,13 @@ import httpx
 
 from gputide.fabric.drivers.base import ChassisSettings, Gpu, Inventory, nvidia_uuid
 from gputide.fabric.drivers.connection import Connection
-from gputide.fabric.errors import BadReplyError, ChassisError, ChassisSettingsError, InDoubtError
+from gputide.fabric.errors import (
+    BadReplyError,
+    ChassisError,
+    ChassisSettingsError,
+    DoubtfulFailureError,
+    InDoubtError,
+)
 from gputide.fabric.telemetry.readings import PortCounters
 
 API = "/h3api/v1"
@@ -77,11 +83,13 @@ class _Address:
         except BadReplyError as error:
             raise InDoubtError(str(error)) from error
         # Most logged attaches said `false`, and every one of them had worked.
-        raise InDoubtError(f"It reported failure. {self.connection.describe(reply)}")
+        raise DoubtfulFailureError(f"It reported failure. {self.connection.describe(reply)}")
 
 
 class H3:
     """H3's `ProtocolAdapter`. Ports of one number, at whichever address, count as one host."""
+
+    writes_are_independent = True
 
     def __init__(
         self, settings: ChassisSettings, transport: httpx.AsyncBaseTransport | None
@@ -89,7 +97,7 @@ class H3:
         if settings.username:
             raise ChassisSettingsError("H3's API has no login; unset chassis.username.")
         urls = dict.fromkeys(url.removesuffix(API) for url in settings.url)
-        self._addresses = [_Address(Connection(url, settings.ca_file, transport)) for url in urls]
+        self._addresses = [_Address(Connection(url, settings, transport)) for url in urls]
 
     async def inventory(self) -> Inventory:
         """Reads every address, and fails if any does: its GPUs would otherwise seem to be gone."""

@@ -43,6 +43,10 @@ PasswordFile = Annotated[
 CaFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="The authority that signed its certificate.")
 ]
+Fingerprint = Annotated[
+    str | None,
+    typer.Option(metavar="SHA256", help="Trust only this certificate, in place of --ca-file."),
+]
 Form = Annotated[
     Literal["auto", "action", "patch"] | None,
     typer.Option(help="How Redfish is written to. auto takes an action if one is advertised."),
@@ -56,12 +60,13 @@ def list_gpus(
     username: Username = None,
     password_file: PasswordFile = None,
     ca_file: CaFile = None,
+    fingerprint: Fingerprint = None,
 ) -> None:
     """List every GPU and host of a chassis. It needs no site.
 
     An option that is left out comes from [chassis] in the config.
     """
-    settings = _settings(context, driver, urls, username, password_file, ca_file)
+    settings = _settings(context, driver, urls, username, password_file, ca_file, fingerprint)
     inventory = _on_chassis(settings, lambda chassis: chassis.inventory())
     rows = [
         (gpu.id, gpu.uuid or "-", f"unknown: {gpu.problem}" if gpu.problem else gpu.host or "free")
@@ -81,10 +86,11 @@ def attach(
     username: Username = None,
     password_file: PasswordFile = None,
     ca_file: CaFile = None,
+    fingerprint: Fingerprint = None,
     form: Form = None,
 ) -> None:
     """Give a free GPU to a host. A GPU that a running site uses is refused."""
-    settings = _settings(context, driver, urls, username, password_file, ca_file, form)
+    settings = _settings(context, driver, urls, username, password_file, ca_file, fingerprint, form)
     _move(context, settings, gpu, host)
 
 
@@ -96,6 +102,7 @@ def detach(
     username: Username = None,
     password_file: PasswordFile = None,
     ca_file: CaFile = None,
+    fingerprint: Fingerprint = None,
     form: Form = None,
 ) -> None:
     """Take a GPU from its host. A GPU that a running site uses is refused.
@@ -103,7 +110,7 @@ def detach(
     The host must have released the GPU first. A chassis cannot tell whether it has, and a host
     that loses a GPU in use can crash.
     """
-    settings = _settings(context, driver, urls, username, password_file, ca_file, form)
+    settings = _settings(context, driver, urls, username, password_file, ca_file, fingerprint, form)
     _move(context, settings, gpu, None)
 
 
@@ -154,6 +161,7 @@ def _settings(
     username: str | None,
     password_file: Path | None,
     ca_file: Path | None,
+    fingerprint: str | None,
     form: str | None = None,
 ) -> ChassisSettings:
     flags = {
@@ -162,15 +170,18 @@ def _settings(
         "username": username,
         "password_file": password_file,
         "ca_file": ca_file,
+        "fingerprint": fingerprint,
         "form": form,
     }
     given = {key: value for key, value in flags.items() if value is not None}
     configured = context.config.chassis
     kept = configured.model_dump()
     asked = _checked(given)
-    # The config's login is for the config's chassis.
+    # The config's login and fingerprint are for the config's chassis.
     if asked.url and configured.url and not _same_address(asked.url, configured.url):
-        kept |= {"username": None, "password_file": None}
+        kept |= {"username": None, "password_file": None, "fingerprint": None}
+    if ca_file or fingerprint:  # Either flag takes the place of the config's way to trust.
+        kept |= {"ca_file": None, "fingerprint": None}
     settings = _checked(kept | given)
     if not settings.moves_gpus or (not settings.url and _runs_without_chassis(context)):
         raise UsageError(

@@ -17,7 +17,7 @@ from gputide.fabric.errors import (
     ChassisError,
     ChassisSettingsError,
     InDoubtError,
-    NotTakenError,
+    StaleETagError,
 )
 
 _SERVICE_ROOT = "/redfish/v1/"
@@ -46,9 +46,11 @@ class RedfishClient:
             )
         self.url = settings.url[0].removesuffix("/v1").removesuffix("/redfish")
         login = chassis_login(settings)
-        self._connection = Connection(self.url, settings.ca_file, transport)
+        self._connection = Connection(self.url, settings, transport)
         self._session = _Session(self._connection, login) if login else None
         self.can_expand = False
+        # How often a resource's read was answered with an error that may pass.
+        self.server_errors = 0
 
     async def service_root(self) -> ServiceRoot:
         """Read this first: it says whether later collections can be read in one request."""
@@ -58,6 +60,7 @@ class RedfishClient:
 
     async def get(self, uri: str, kind: type[Kind]) -> Kind:
         reply = await self._request("GET", uri, _HEADERS)
+        self.server_errors += reply.is_server_error and reply.status_code != 501
         resource = self._convert(reply, self._connection.json(reply), kind)
         if isinstance(resource, Holder):
             resource.etag = reply.headers.get("ETag", resource.etag)
@@ -90,7 +93,7 @@ class RedfishClient:
         if reply.status_code == 202:
             reply = await self._outcome_of_task(reply)
         if reply.status_code in (412, 428):
-            raise NotTakenError(self._connection.describe(reply))
+            raise StaleETagError(self._connection.describe(reply))
         if reply.is_server_error and reply.status_code != 501:
             raise InDoubtError(self._connection.describe(reply))
         if not reply.is_success:

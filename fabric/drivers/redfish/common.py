@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from gputide.fabric.drivers.redfish.client import RedfishClient
 from gputide.fabric.drivers.redfish.resources import Fabric, Holder, Link, Resource
-from gputide.fabric.errors import ChassisError
+from gputide.fabric.errors import ChassisError, StaleETagError
 from gputide.fabric.telemetry.readings import PortCounters
 
 Found = TypeVar("Found")
@@ -19,9 +19,13 @@ FRESH_FOR_S = 60
 
 
 class DiscoveryCache(Generic[Found]):
-    """Caches the chassis's hosts and devices, so that an inventory costs few requests."""
+    """Caches the chassis's hosts and devices, so that an inventory costs few requests.
 
-    def __init__(self, discover: Callable[[], Awaitable[Found]]) -> None:
+    A survey that met a server error may lack a device, and is used only once.
+    """
+
+    def __init__(self, client: RedfishClient, discover: Callable[[], Awaitable[Found]]) -> None:
+        self._client = client
         self._discover = discover
         self._found: Found | None = None
         self._expires_s = 0.0
@@ -32,8 +36,10 @@ class DiscoveryCache(Generic[Found]):
         clock = asyncio.get_running_loop().time
         async with self._discovering:
             if self._found is None or clock() >= self._expires_s:
+                errors_before = self._client.server_errors
                 self._found = await self._discover()
-                self._expires_s = clock() + FRESH_FOR_S
+                is_whole = self._client.server_errors == errors_before
+                self._expires_s = clock() + (FRESH_FOR_S if is_whole else 0)
             found = self._found
         try:
             yield found
@@ -57,6 +63,16 @@ class Membership:
     async def change(self, holder_link: Link, member: Link, *, joins: bool) -> str:
         # Read afresh, or the PATCH would undo what someone else has changed since the inventory.
         holder = await self.client.get(holder_link.uri, self.kind)
+        try:
+            return await self._write(holder_link, holder, member, joins=joins)
+        except StaleETagError:
+            if not (holder.etag or "").startswith("W/"):
+                raise
+        # Some controllers hand out a weak ETag, and accept only its strong form.
+        holder.etag = (holder.etag or "").removeprefix("W/")
+        return await self._write(holder_link, holder, member, joins=joins)
+
+    async def _write(self, holder_link: Link, holder: Holder, member: Link, *, joins: bool) -> str:
         action = f"{self.holder_name}.{'Add' if joins else 'Remove'}{self.member_name}"
         target = holder.target_of(action)
         if target and self.form != "patch":

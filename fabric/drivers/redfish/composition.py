@@ -44,11 +44,13 @@ class _Topology:
 class RedfishComposition:
     """The `ProtocolAdapter` for composition. A GPU's id is that of its block."""
 
+    writes_are_independent = False  # A PATCH lists the host's other GPUs too.
+
     def __init__(
         self, settings: ChassisSettings, transport: httpx.AsyncBaseTransport | None
     ) -> None:
         self._client = RedfishClient(settings, transport)
-        self._topology = DiscoveryCache(self._discover)
+        self._topology = DiscoveryCache(self._client, self._discover)
         self._membership = Membership(
             self._client, settings.form, System, "ComputerSystem", "ResourceBlock"
         )

@@ -29,11 +29,13 @@ class _Topology:
 class RedfishZones:
     """The `ProtocolAdapter` for zones. A GPU's id is that of its endpoint."""
 
+    writes_are_independent = False  # A PATCH lists the host's other GPUs too.
+
     def __init__(
         self, settings: ChassisSettings, transport: httpx.AsyncBaseTransport | None
     ) -> None:
         self._client = RedfishClient(settings, transport)
-        self._topology = DiscoveryCache(self._discover)
+        self._topology = DiscoveryCache(self._client, self._discover)
         self._membership = Membership(
             self._client, settings.form, Zone, "Zone", "Endpoint", settings.zone_body == "links"
         )

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import httpx
@@ -5,7 +6,7 @@ import pytest
 
 from gputide.fabric.drivers.base import Gpu, Inventory
 from gputide.fabric.errors import ChassisError
-from tests.fabric.chassis.wire import ONE, TWO, Wire
+from tests.fabric.chassis.wire import ONE, TWO, Wire, is_write, now_s
 
 pytestmark = pytest.mark.anyio
 
@@ -58,3 +59,75 @@ async def test_one_silent_address_fails_the_inventory_rather_than_hiding_its_gpu
     wire.answer = answer
     with pytest.raises(ChassisError, match=r":2 did not answer .*connection refused"):
         await wire.driver().inventory()
+
+
+def with_listings_of(seconds, **options):
+    async def list_slowly(request, deliver):
+        reply = await deliver()
+        await asyncio.sleep(0 if is_write(request) else seconds)
+        return reply
+
+    wire = Wire(**{"protocol": "h3", **options})
+    wire.answer = list_slowly
+    return wire, wire.driver()
+
+
+@pytest.mark.parametrize(("listing_s", "listings"), [(3, 2), (0.1, 4)])
+async def test_a_move_reuses_a_listing_only_where_listings_are_slow(listing_s, listings):
+    wire, driver = with_listings_of(listing_s)
+    await driver.inventory()
+    wire.requests.clear()
+    await driver.detach(TWO)
+    await driver.attach(TWO, "port-0")
+    assert len(wire.requests) - len(wire.writes) == listings
+
+
+async def test_an_earlier_listing_decides_no_outcome_and_an_old_one_allows_no_write():
+    wire, driver = with_listings_of(3)
+    await driver.inventory()
+    wire.chassis.detach(TWO)  # by hand, as are the others
+    await driver.attach(TWO, "port-0")
+    assert wire.owners[1] == "host-1"
+
+    wire.chassis.detach(TWO)
+    await driver.attach(TWO, "port-0")
+    assert wire.owners[1] == "host-1"
+
+    await driver.detach(TWO)
+    wire.chassis.attach(TWO, "host-3")
+    await asyncio.sleep(21)
+    with pytest.raises(ChassisError, match="belongs to port-32"):
+        await driver.attach(TWO, "port-0")
+    assert wire.chassis.violations == []
+
+
+@pytest.mark.parametrize(("protocol", "took_s"), [("h3", 7 + 7 + 3), ("redfish-zones", None)])
+async def test_only_h3_takes_the_next_write_while_one_is_read_back(protocol, took_s):
+    """A Redfish write lists a host's other GPUs too, so it could undo one that has yet to show."""
+    wire, driver = with_listings_of(3, protocol=protocol)
+    await driver.inventory()
+    wire.requests.clear()
+    began_s = now_s()
+    await asyncio.gather(driver.detach(ONE), driver.detach(TWO))
+
+    assert wire.owners[:2] == [None, None]
+    if took_s:
+        assert now_s() - began_s == pytest.approx(took_s)
+    else:  # Each reads its zone, writes, and reads back.
+        assert now_s() - began_s == pytest.approx(2 * (3 + 7 + 3))
+
+
+async def test_no_write_starts_while_one_whose_reply_was_lost_may_be_running():
+    wire, started_s = Wire(protocol="h3"), []
+
+    async def cut_the_first(deliver):
+        started_s.append(now_s())
+        if len(started_s) > 1:
+            return await deliver()
+        wire.running = asyncio.ensure_future(deliver())
+        raise httpx.ReadError("connection reset")
+
+    wire.on_write(cut_the_first)
+    driver = wire.driver()
+    await asyncio.gather(driver.detach(ONE), driver.detach(TWO))
+    assert started_s[1] - started_s[0] >= 7

@@ -35,6 +35,8 @@ def test_a_plug_in_is_found_by_its_entry_point(tmp_path, monkeypatch):
         ({"username": "admin", "password_file": "missing"}, "missing cannot be read"),
         ({"password_file": __file__}, "also needs chassis.username"),
         ({"ca_file": __file__}, "holds no PEM certificate"),
+        ({"fingerprint": "ab" * 32}, "needs an https:// address"),
+        ({"fingerprint": "ab" * 32, "ca_file": __file__}, "unset one"),
     ],
 )
 def test_a_mistake_in_the_settings_is_named(settings, message, monkeypatch):

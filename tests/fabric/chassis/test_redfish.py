@@ -115,7 +115,8 @@ async def test_after_a_stale_etag_what_someone_else_added_is_kept(protocol, patc
 
     wire.on_write(someone_else_is_first)
     await wire.driver().attach(TWO, "host-1")
-    assert (wire.owners, len(wire.writes)) == (["host-1"] * 3, 2)
+    # With the stale ETag as it came and in its strong form, and then with the new one.
+    assert (wire.owners, len(wire.writes)) == (["host-1"] * 3, 3)
 
 
 async def test_a_patch_that_is_partly_applied_fails_with_its_message():
@@ -248,3 +249,36 @@ async def test_a_port_may_say_next_to_nothing():
     wire = Wire(gpus=0)
     wire.edit = editing("Port", "host-1", bare)
     assert await wire.driver().ports() == [PortCounters("switch-1:host-1")]
+
+
+@BOTH
+@pytest.mark.parametrize("broken", ["gpu-1", "host-1"])
+async def test_a_survey_that_met_a_passing_500_is_not_kept(protocol, broken):
+    wire = Wire(protocol=protocol, page_size=10)
+    whole, sound = await wire.driver().inventory(), wire.answer
+
+    async def fail_on_one(request, deliver):
+        is_it = broken in request.url.path and "/Zones/" not in request.url.path
+        return httpx.Response(500) if is_it else await deliver()
+
+    wire.answer, driver = fail_on_one, wire.driver()
+    assert await driver.inventory() != whole
+    wire.answer = sound
+    assert await driver.inventory() == whole
+
+
+@BOTH
+@pytest.mark.parametrize("patch_only", [False, True])
+@pytest.mark.parametrize("always", [False, True], ids=["under-compression", "always"])
+async def test_a_controller_that_weakens_its_etags_is_written_to(protocol, patch_only, always):
+    wire = Wire(protocol=protocol, patch_only=patch_only, require_etags=patch_only)
+
+    async def weaken(request, deliver):
+        reply = await deliver()
+        if "ETag" in reply.headers and (always or "gzip" in request.headers["Accept-Encoding"]):
+            reply.headers["ETag"] = f"W/{reply.headers['ETag']}"
+        return reply
+
+    wire.answer = weaken
+    await wire.driver().detach(ONE)
+    assert (wire.owners[0], len(wire.writes)) == (None, 2 if always else 1)

@@ -1,8 +1,11 @@
 """Simulated hosts, the real driver and the commands, against the simulator on a real socket."""
 
+import contextlib
+import hashlib
 import itertools
 import json
 import socket
+import ssl
 import subprocess
 import threading
 from types import SimpleNamespace
@@ -32,20 +35,27 @@ from tests.fabric.chassis.wire import ONE, TWO
 LOGIN = ("admin", "secret")
 
 
+@contextlib.contextmanager
+def serving(app, certificate):
+    server = create_server(app, certificate)
+    with listen("127.0.0.1") as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield f"https://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
     authority.cert_pem.write_to_path(folder / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "own")
     chassis = SimulatedChassis(2)
-    server = create_server(create_app(chassis, 0, SimulatorOptions(login=LOGIN)), folder / "own")
-    with listen("127.0.0.1") as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        url = f"https://127.0.0.1:{listener.getsockname()[1]}"
+    with serving(create_app(chassis, 0, SimulatorOptions(login=LOGIN)), folder / "own") as url:
         yield SimpleNamespace(chassis=chassis, url=url, ca_file=folder / "ca.pem")
-        server.should_exit = True
-        thread.join()
 
 
 @pytest.fixture(autouse=True)
@@ -186,6 +196,34 @@ def test_a_certificate_of_another_authority_is_refused(served, run, tmp_path):
     assert (result.exit_code, "set chassis.ca_file" in result.stderr) == (1, True)
 
 
+def test_a_certificate_that_names_another_address_works_once_its_fingerprint_is_pinned(
+    run, tmp_path
+):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    factory = authority.issue_cert("factory.invalid")
+    factory.private_key_and_cert_chain_pem.write_to_path(tmp_path / "own")
+    der = ssl.PEM_cert_to_DER_cert(factory.cert_chain_pems[0].bytes().decode())
+    seen, asked = hashlib.sha256(der).digest().hex(":").upper(), []
+    app = create_app(SimulatedChassis(2), 0, SimulatorOptions(login=LOGIN))
+
+    async def counting(scope, receive, send):
+        asked.extend([scope["path"]] if scope["type"] == "http" else [])
+        await app(scope, receive, send)
+
+    with serving(counting, tmp_path / "own") as url:
+        flags = ("--url", url, "--username", LOGIN[0])
+        refused = run("list", *flags, "--ca-file", tmp_path / "ca.pem")
+        assert (refused.exit_code, f"--fingerprint {seen}" in refused.stderr) == (1, True)
+        other = run("list", *flags, "--fingerprint", "0" * 64)
+        assert (other.exit_code, "not the pinned" in other.stderr) == (1, True)
+        assert (seen in other.stderr, asked) == (True, [])
+
+        assert "gpu-2" in run("list", *flags, "--fingerprint", seen).stdout
+        as_hex = f"--set=chassis.fingerprint={seen.replace(':', '').lower()}"
+        assert run("detach", "gpu-2", *flags, as_hex).exit_code == 0
+
+
 def test_the_login_in_the_config_goes_only_to_the_chassis_in_the_config(served, run, dead_url):
     config = ("--set", "chassis.username=admin", "--set", f"chassis.ca_file={served.ca_file}")
     assert f"gpu-2  {TWO}  host-2" in run("list", *config, f"--set=chassis.url={served.url}").stdout
@@ -232,6 +270,7 @@ def test_nothing_moves_while_the_controller_of_a_running_site_is_silent(served, 
     ("arguments", "message"),
     [
         ("list --url /redfish/v1", "must start with http://"),
+        ("list --url https://127.0.0.1 --fingerprint AB:CD", "64 hexadecimal digits"),
         ("simulator --port 0 --fault busy=70", "a share is from 0 to 1"),
         ("simulator --port 0 --protocol h3 --tasks", "--tasks does not apply"),
     ],
