@@ -72,8 +72,11 @@ class Batcher:
     """Queues queries, and hands them in batches to whichever lane is least busy."""
 
     def __init__(
-        self, timeouts: BatchTimeouts, on_outcome: Callable[[Lane, bool], None] = lambda *_: None
+        self,
+        timeouts: BatchTimeouts,
+        on_outcome: Callable[[Lane, Exception | None], None] = lambda *_: None,
     ) -> None:
+        """`on_outcome` hears of each batch, with its error if it was not scored."""
         self._timeouts = timeouts
         self._on_outcome = on_outcome
         self._lanes: deque[Lane] = deque()
@@ -172,10 +175,10 @@ class Batcher:
             lane.answered_s = clock()
             for waiting, ranking in zip(batch, rankings, strict=True):
                 waiting.settle(ranking)
-            self._on_outcome(lane, True)
+            self._on_outcome(lane, None)
         except Exception as error:  # Whatever broke, the shopper must get the next best answer.
             log.warning("a batch of %d was not scored: %r", len(batch), error)
-            self._on_outcome(lane, False)
+            self._on_outcome(lane, error)
         finally:
             for waiting in batch:
                 waiting.settle(None)

@@ -89,6 +89,8 @@ class GatewayState(msgspec.Struct, frozen=True):
     latency_edges_ms: tuple[float, ...] = ()
     latency_counts: tuple[int, ...] = ()
     refusal: ModelRefusal | None = None
+    # By GPU: the error that has killed its ranker's CUDA context.
+    dead_rankers: dict[str, str] = {}
 
 
 class GatewayClient:

@@ -125,6 +125,7 @@ class GatewayMetrics:
             latency_edges_ms=tuple(1000 * edge for edge in self._edges_s),
             latency_counts=self._latency_counts(),
             refusal=self._engine.refusal,
+            dead_rankers=dict(router.rankers.dead),
         )
 
     def exposition(self) -> bytes:

@@ -18,6 +18,7 @@ from ray._common.tls_utils import add_port_to_grpc_server
 from ray.serve._private import replica
 
 from gputide.serving import scoring, specs
+from gputide.serving.cuda_errors import fatal_cuda_error
 from gputide.serving.errors import ServingError
 from gputide.serving.scoring import Query, Ranking, Scorer, Speed
 from gputide.serving.server import (
@@ -85,6 +86,8 @@ class _RemoteRanker:
 class RankerReplica:
     """A ranker: it scores the gateways' batches on one GPU."""
 
+    _cuda_error: str | None = None
+
     def __init__(self) -> None:
         _listen_on_node_address()
         spec = specs.RankerSpec.from_environment()
@@ -101,14 +104,33 @@ class RankerReplica:
             )
 
     async def load(self, version: str) -> Speed:
-        with _failure_logged(f"model {version} was not loaded"):
+        with self._watching_cuda(), _failure_logged(f"model {version} was not loaded"):
             speed = await self._scorer.load(version)
         log.info("model %s is loaded: %s", version, speed)
         return speed
 
     async def score(self, batch: bytes) -> bytes:
-        with _failure_logged("a batch was not scored"):
+        with self._watching_cuda(), _failure_logged("a batch was not scored"):
             return scoring.pack_rankings(await self._scorer.score(scoring.unpack_batch(batch)))
+
+    async def check_health(self) -> None:
+        """Has Serve replace a ranker that can never score again, even with no controller."""
+        self._require_live_context()
+
+    @contextlib.contextmanager
+    def _watching_cuda(self) -> Iterator[None]:
+        self._require_live_context()
+        try:
+            yield
+        except Exception as error:
+            self._cuda_error = self._cuda_error or fatal_cuda_error(error)
+            self._require_live_context()
+            raise
+
+    def _require_live_context(self) -> None:
+        if self._cuda_error:
+            # Without its cause, which a gateway would need torch to unpickle.
+            raise ServingError(f"the ranker's CUDA context is dead: {self._cuda_error}") from None
 
 
 def _require_cuda() -> None:

@@ -13,6 +13,7 @@ from typing import Literal
 from gputide.models.errors import BadModelError, ModelsError
 from gputide.serving.batching import Batcher, BatchTimeouts, Lane
 from gputide.serving.control import Route
+from gputide.serving.cuda_errors import fatal_cuda_error
 from gputide.serving.device import DeviceScorer
 from gputide.serving.errors import ServingError
 from gputide.serving.scoring import BURST_S, Model, Query, Ranking, Scorer, Speed, warm_up_query
@@ -142,6 +143,8 @@ class RouteTable:
         self.previous_version: str | None = None
         # By GPU: how a ranker that loads the previous version failed on the present one.
         self._model_errors: dict[str, Exception] = {}
+        # By GPU: the error that killed its ranker's CUDA context, until a new ranker is warm.
+        self.dead: dict[str, str] = {}
 
     def ready(self) -> dict[str, float]:
         """The capacity of each ranker that takes traffic, by GPU."""
@@ -216,6 +219,7 @@ class RouteTable:
         while not (lane := await self._try_to_warm(route)):
             await asyncio.sleep(self._retry_s)
         del self._warming[route.gpu]
+        self.dead.pop(route.gpu, None)
         self._model_errors.pop(route.gpu, None)
         self._ready[route.gpu] = lane
         self._batcher.add(lane)
@@ -231,6 +235,7 @@ class RouteTable:
                 await scorer.score([query])
         except Exception as error:
             log.info("the ranker on %s is not warm yet: %r", route.gpu, error)
+            self._note_if_dead(route.gpu, error)
             if _may_be_the_models_fault(error):
                 is_sound = await self._loads_previous_version(route.gpu)
                 if is_sound and query is self._warm_up:
@@ -255,22 +260,28 @@ class RouteTable:
 
     def _withdraw(self, gpu: str) -> None:
         self._failures.pop(gpu, None)
+        self.dead.pop(gpu, None)
         self._model_errors.pop(gpu, None)
         if warming := self._warming.pop(gpu, None):
             warming.cancel()
         if lane := self._ready.pop(gpu, None):
             self._batcher.remove(lane)
 
-    def _count_outcome(self, lane: Lane, answered: bool) -> None:
+    def _count_outcome(self, lane: Lane, error: Exception | None) -> None:
         """The circuit breaker: a ranker that keeps failing must warm up again."""
         gpu = next((gpu for gpu, ready in self._ready.items() if ready is lane), None)
         if gpu is None:
             return
-        self._failures[gpu] = 0 if answered else self._failures[gpu] + 1
-        if self._failures[gpu] == _FAILURES_TO_TRIP:
-            log.warning("the ranker on %s failed %d batches in a row", gpu, _FAILURES_TO_TRIP)
+        failures = self._failures[gpu] = self._failures[gpu] + 1 if error else 0
+        if error and (failures == _FAILURES_TO_TRIP or fatal_cuda_error(error)):
+            log.warning("the ranker on %s failed %d batches in a row", gpu, failures)
             self._withdraw(gpu)
+            self._note_if_dead(gpu, error)
             self._start_warming(gpu, after_s=self._retry_s)
+
+    def _note_if_dead(self, gpu: str, error: Exception) -> None:
+        if words := fatal_cuda_error(error):
+            self.dead[gpu] = words
 
 
 def _may_be_the_models_fault(error: Exception | None) -> bool:

@@ -31,6 +31,7 @@ _INCIDENTS = (
     ("model", "withdrawn"),
     ("move", "gpu_lost"),
     ("move", "lease_lost"),
+    ("move", "cuda_error"),
     ("move", "owner_mismatch"),
     ("move", "recall_overdue"),
     ("quarantine", "move_failed"),

@@ -47,7 +47,7 @@ def simulate(
     ] = None,
     gpus: Annotated[int | None, typer.Option(min=1, max=64, help="[default: 8]")] = None,
     move_s: Annotated[
-        int | None, typer.Option(min=0, max=3600, help="To detach and attach. [default: 20]")
+        int | None, typer.Option(min=0, max=3600, help="To detach and attach. [default: 22]")
     ] = None,
     start_s: Annotated[
         int | None, typer.Option(min=0, max=3600, help="To start a ranker. [default: 15]")

@@ -104,9 +104,12 @@ class ClusterState:
         return self._clock() - max(self._inventory_at_s, self._started_at_s)
 
     def has_left(self, name: str, host: str, since_s: float) -> bool:
-        """Whether the chassis, asked after `since_s`, had the GPU anywhere but on that host."""
-        there = any(name in (g.id, g.uuid) and g.host == host for g in self._inventory.gpus)
-        return self._inventory_at_s > since_s and not there
+        """Whether the chassis, asked after `since_s`, had the GPU anywhere but on that host.
+
+        One that it does not list, or whose owner it cannot tell, is unknown and has not left.
+        """
+        listed = (g for g in self._inventory.gpus if name in (g.id, g.uuid) and not g.problem)
+        return self._inventory_at_s > since_s and any(gpu.host != host for gpu in listed)
 
     def is_lost(self, uuid: str, host: str, since_s: float) -> bool:
         """Whether that host, asked after `since_s`, could not use the GPU."""

@@ -13,12 +13,16 @@ _LEAST_GRACE_S = 2
 # If this many recalls all met a fault, the fault is part of the usual way home.
 _FAULTS_TO_BE_USUAL = 3
 
+# What each move adds to a recall from an H3 Falcon, by its logged times: 7.5 s to detach, 12.6 s to
+# attach, and its share of the listings that no write overlaps.
+CHASSIS_MOVE_S = 22
+
 
 class ReturnTime(NamedTuple):
     """The time from a job's stop until all its GPUs serve. The defaults are a real chassis's."""
 
     # One GPU's detach and attach. The chassis moves one at a time.
-    move_s: float = 20
+    move_s: float = CHASSIS_MOVE_S
     # One ranker's start, and how many start side by side.
     start_s: float = 15
     parallel_starts: int = 8
@@ -44,6 +48,11 @@ class MeasuredRecall(NamedTuple):
     start_s: float | None
     met_fault: bool = False
 
+    def s_per_move(self, unmoved: int) -> float:
+        """What each move added. The slowest took longer, and may have overlapped another."""
+        moving_s = max(self.took_s - self.stop_job_s - (self.start_s or 0), 0)
+        return min(self.move_s or 0, moving_s / max(self.gpus - unmoved, 1))
+
 
 class RecallEstimate:
     def __init__(self, first_guess: ReturnTime) -> None:
@@ -67,7 +76,7 @@ class RecallEstimate:
         if not usual and len(recalls) >= _FAULTS_TO_BE_USUAL:
             usual = list(recalls)
         self._usual = usual
-        moves_s = [each.move_s for each in usual if each.move_s is not None]
+        moves_s = [each.s_per_move(guess.unmoved) for each in usual if each.move_s is not None]
         starts_s = [each.start_s for each in usual if each.start_s is not None]
         way = guess._replace(
             move_s=median_low(moves_s or [guess.move_s]),

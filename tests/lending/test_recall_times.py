@@ -2,21 +2,22 @@
 
 import pytest
 
-from gputide.lending.recall_times import MeasuredRecall, RecallEstimate, ReturnTime
+from gputide.config.policy import PolicySettings
+from gputide.lending.recall_times import CHASSIS_MOVE_S, MeasuredRecall, RecallEstimate, ReturnTime
 from tests.lending.situations import Story, pool
 
 
 def test_a_recall_without_a_move_says_nothing_of_moves():
     estimate = RecallEstimate(ReturnTime())
     estimate.learn(MeasuredRecall(gpus=1, took_s=20, stop_job_s=5, move_s=None, start_s=15))
-    assert [estimate.slowest_s(gpus) for gpus in (1, 8)] == [20, 20 + 7 * 20]
+    assert [estimate.slowest_s(gpus) for gpus in (1, 8)] == [20, 20 + 7 * CHASSIS_MOVE_S]
 
 
 @pytest.mark.parametrize(
     ("way", "gpus", "most"),
     [
         pytest.param(ReturnTime(), 8, 8, id="a real chassis"),
-        pytest.param(ReturnTime(), 16, 10, id="a larger one"),
+        pytest.param(ReturnTime(), 16, 9, id="a larger one"),
         pytest.param(ReturnTime(1, 20, parallel_starts=2), 8, 8, id="the demo"),
         pytest.param(ReturnTime(1, 60, parallel_starts=2), 8, 6, id="slow starts"),
         pytest.param(ReturnTime(1, 300), 8, 1, id="one, to measure anew"),
@@ -64,7 +65,7 @@ def test_the_horizon_allows_for_gpus_that_are_on_their_way_home():
     assert story.lender.horizon_s > 85
 
 
-@pytest.mark.parametrize(("states", "recall_s"), [("LSSS", 25), ("LTTS", 65), ("SSSS", 85)])
+@pytest.mark.parametrize(("states", "recall_s"), [("LSSS", 25), ("LTTS", 69), ("SSSS", 91)])
 def test_the_horizon_fits_the_loan_or_else_the_largest_that_may_come(states, recall_s):
     story = Story().traffic(40, 5)
     story.lender.recall_estimate.learn(
@@ -72,3 +73,16 @@ def test_the_horizon_fits_the_loan_or_else_the_largest_that_may_come(states, rec
     )
     story.decide(pool(states))
     assert story.lender.horizon_s == 1.25 * recall_s
+
+
+def test_the_slowest_move_of_a_recall_is_not_taken_for_each_of_its_moves():
+    estimate = RecallEstimate(ReturnTime())
+    estimate.learn(MeasuredRecall(8, 30 + 7 * 22 + 15, stop_job_s=30, move_s=48, start_s=15))
+    assert estimate.most_gpus(8, deadline_s=240) == 8
+    assert estimate.grace_s(8, deadline_s=240) >= 30
+
+
+def test_a_real_chassis_lends_eight_and_leaves_a_job_its_whole_time_to_stop():
+    policy, estimate = PolicySettings(), RecallEstimate(ReturnTime())
+    assert estimate.most_gpus(8, policy.recall_deadline_s) == 8
+    assert estimate.grace_s(8, policy.recall_deadline_s) >= policy.job_stop_s

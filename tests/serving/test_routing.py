@@ -185,3 +185,27 @@ def test_pacing_lets_a_burst_pass_and_then_holds_the_rate():
     assert pacer.delay_s(40) == pytest.approx(1)
     now[0] = 1000  # Idle time earns no credit beyond the burst.
     assert pacer.delay_s(50) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("words", "is_dead"),
+    [("CUDA error: unspecified launch failure", True), ("CUDA out of memory", False)],
+)
+def test_a_dead_cuda_context_is_reported_from_its_first_batch_until_it_is_replaced(
+    site, words, is_dead
+):
+    site.route("near")
+    near, table = site.gpus["near"], site.router.rankers
+
+    async def fail(batch):
+        raise RuntimeError(f"Traceback (most recent call last):\n{words}\nSome advice.")
+
+    near.score = fail
+    assert site.sources(1) == ["cpu"]
+    site.wait(5)
+    assert table.dead == ({"near": "unspecified launch failure"} if is_dead else {})
+    assert bool(table.ready()) is not is_dead
+
+    del near.score
+    site.wait(5)
+    assert (table.dead, site.sources(1)) == ({}, ["gpu"])

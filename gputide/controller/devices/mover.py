@@ -242,6 +242,10 @@ class Mover:
             if self.goal == "serving":  # Its CUDA context is dead, and would keep the device.
                 await self._steps.abandon(gpu, host)
             return "gpu_lost", f"is no longer seen by {host}"
+        if self.use == "serving" and (error := self._steps.cuda_error(gpu)):
+            self.health.problem = f"its ranker met a fatal CUDA error ({error}), and is replaced"
+            await self._steps.abandon(gpu, host)
+            return "cuda_error", f"met a fatal CUDA error ({error}); replacing its ranker"
         gone = self.use == "serving" and await self._steps.lease_is_gone(gpu, host)
         if gone and self.use == "serving":
             return "lease_lost", "lost its lease; starting it again"

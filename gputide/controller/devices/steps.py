@@ -90,7 +90,7 @@ class Steps:
         self._departing: set[Move] = set()
         # The chassis writes one change at a time. If each GPU's detach and attach share a turn,
         # the first is home after one move, and not after all the detaches.
-        chassis_turn = asyncio.Semaphore(1)
+        chassis_turn = asyncio.Semaphore(getattr(ports.fabric, "moves_at_once", 1))
         self.turns = {
             Step.DETACH: chassis_turn,
             Step.ATTACH: chassis_turn,
@@ -154,6 +154,11 @@ class Steps:
             lease = (await _on(host, self._runtimes).leases()).get(serving_lease(gpu))
             return lease is None or lease.state == "dead"
         return False
+
+    def cuda_error(self, gpu: PoolGpu) -> str | None:
+        """The error that has killed its ranker's CUDA context, if a gateway has met one."""
+        reports = (state.dead_rankers for state in self.routing.heard.values() if state)
+        return next((dead[gpu.uuid] for dead in reports if gpu.uuid in dead), None)
 
     async def _reach_target(self, move: Move) -> None:
         await _on(move.target, self._devices).status()

@@ -16,7 +16,7 @@ from gputide.insight.report.words import duration
 
 _NO_WAIT = ("idle", "starting", "on_trial", "on_loan", "stopping")
 _INCIDENT_CODES = {
-    "move": ("recall_overdue", "owner_mismatch", "gpu_lost", "lease_lost"),
+    "move": ("recall_overdue", "owner_mismatch", "gpu_lost", "lease_lost", "cuda_error"),
     "recall": ("loan_failed", "surge", "queue", "slo", "stale", "frozen", "outage"),
     "hold": ("outage",),
     "job": ("failed", "lost", "refused", "adopted", "start_failed"),

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gputide.config.schema import SimSettings
+from gputide.lending.recall_times import CHASSIS_MOVE_S
 from gputide.lending.snapshot import GpuState
 from gputide.lending.traffic import RATE_WINDOW_S
 from gputide.traces.trace import Trace
@@ -36,7 +37,7 @@ class SiteModel:
     gpu_rps: float = 2000
     cpu_rps: float = 1000
     # Detach and attach. The chassis moves one GPU at a time.
-    move_s: float = 20
+    move_s: float = CHASSIS_MOVE_S
     # From a GPU's arrival until its ranker is warm, and how many can start side by side.
     start_s: float = 15
     parallel_starts: int = 8
