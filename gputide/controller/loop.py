@@ -308,10 +308,10 @@ class Controller:
         """Journals the decision. A hold is left out if only its figures have changed."""
         before, self.decision = self.decision, decision
         if decision.action != "hold" or before._replace(reason=decision.reason) != decision:
-            action, code, reason, job_id, _, cause = decision
-            self.journal.record(
-                Decided(action=action, code=code, reason=reason, job_id=job_id, cause=cause)
-            )
+            fields = decision._asdict()
+            chosen = set(fields.pop("gpus"))
+            ids = tuple(gpu.id for gpu in self.pool.gpus if gpu.uuid in chosen)
+            self.journal.record(Decided(**fields, gpu_ids=ids))
 
     def _review(self, loan: Loan) -> None:
         self.scheduler.note_end(loan.job.id)

@@ -140,16 +140,18 @@ def _hold(snapshot: Snapshot, offer: Offer, grants: Sequence[Grant], slo: SloSet
         if job.loan and job.loan.stopping:
             return Decision("hold", "stopping", f"waiting for {job.id} to stop", job.id)
     wanting = [*pool.waiting, *(job for job in pool.borrowers if len(held[job.id]) < job.max_gpus)]
-    why = _load(snapshot, slo)
+    why, waits = _load(snapshot, slo), Refusal("", "")
     if wanting:
         job = grants[0].job if grants else wanting[0]
         refusal = why_it_waits(offer, job, grants)
         why = f"no {'more' if job.loan else f'lend to {job.id}'}: {refusal.reason}"
         if not pool.borrowers:
             return Decision("hold", refusal.code, why, job.id, cause=refusal.cause)
+        waits = waits if job.loan else refusal
     sizes = {job.id: len(held[job.id]) for job in pool.borrowers}
     reason = f"{_shares(sizes, 'has', 'have')}; {why}"
-    return Decision("hold", "on_loan", reason, pool.borrowers[0].id)
+    first = pool.borrowers[0].id
+    return Decision("hold", "on_loan", reason, first, cause=waits.cause, refusal=waits.code)
 
 
 def why_it_waits(offer: Offer, job: JobView, grants: Sequence[Grant]) -> Refusal:

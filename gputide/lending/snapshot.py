@@ -161,3 +161,5 @@ class Decision(NamedTuple):
     gpus: tuple[str, ...] = ()
     # The overrides that a hold is due to. When they change, the hold is journalled anew.
     cause: str = ""
+    # For `on_loan`: the code of what keeps the next job waiting, if one waits.
+    refusal: str = ""

@@ -5,7 +5,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -23,9 +23,13 @@ _MOST_BYTES = 4_000_000
 class Sample:
     time: float | None = None  # seconds since 1970
     attempt: int = 1
-    # How many GPUs the job has. Simulated ones have no readings here.
+    # How many GPUs the job has, which is 0 on the CPU. Simulated ones have no readings here.
     num_gpus: int | None = None
     simulated: bool = False
+    # If they are fixed in their hosts, how many each has. `host` and `job` are of the first.
+    gpus_by_host: tuple[int, ...] = ()
+    # What NCCL chose between those hosts.
+    transport: Literal["rdma", "sockets"] | None = None
     gpus: tuple[GpuReading, ...] = ()
     host: HostReading | None = None
     job: JobReading | None = None

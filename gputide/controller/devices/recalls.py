@@ -101,6 +101,7 @@ class RecallTimer:
                 took_s=round(took_s, 2),
                 deadline_s=deadline_s,
                 phases_s=self._measure(recall, took_s).phases_s if is_measured else {},
+                gpu_ids=tuple(mover.gpu.id for mover in recall.movers),
             )
             self._journal.record(timed)
         return ended

@@ -141,6 +141,8 @@ class JobMonitor:
             attempt=self._job.attempts,
             num_gpus=len(self._gpus),
             simulated=site.workspaces.simulated,
+            gpus_by_host=() if site.pool.training_host else tuple(map(len, hosts.values())),
+            transport=site.jobs.get(self._job.id).transport,
             gpus=tuple(usage.gpus),
             host=usage.host,
             job=usage.job,

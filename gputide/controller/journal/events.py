@@ -31,6 +31,10 @@ class Decided(BaseModel, frozen=True):
     job_id: str | None = None
     # Tells apart two holds with one code, such as those for two cordons.
     cause: str = ""
+    # The GPUs that it is about. 0.3.0, which had one loan at a time, did not name them.
+    gpu_ids: tuple[str, ...] = ()
+    # While some jobs have loans: the code of what keeps the next job waiting.
+    refusal: str = ""
 
     @property
     def heading(self) -> Heading:
@@ -80,6 +84,7 @@ class RecallTimed(BaseModel, frozen=True):
     took_s: float
     deadline_s: float
     phases_s: dict[str, float] = {}
+    gpu_ids: tuple[str, ...] = ()
 
     @property
     def heading(self) -> Heading:
