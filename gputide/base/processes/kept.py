@@ -15,6 +15,7 @@ import psutil
 from gputide.base.errors import HostError
 from gputide.base.logs.log import JobLog, Log, packed_log
 from gputide.base.processes.account import Account
+from gputide.base.processes.cgroups import Cgroups
 
 _KILL_TIMEOUT_S = 20
 _START_TIMEOUT_S = 30
@@ -126,11 +127,13 @@ class KeptProcess:
                 raise HostError(f"process {self.pid} or a child of it survives SIGKILL")
             time.sleep(0.01)
 
-    def set_priority(self, priority: Priority) -> None:
-        """Sets the whole tree's share of the CPU, where the kernel has autogroups.
+    def set_priority(self, priority: Priority, cgroups: Cgroups | None = None) -> None:
+        """Sets the whole tree's share of the CPU: in a delegated cgroup, or else by its autogroup.
 
         Unlike `nice`, an ordinary user can undo this, and it weighs on the tree as a whole.
         """
+        if (cgroups or Cgroups()).place(self.pids, background=priority is Priority.BACKGROUND):
+            return
         for _ in range(50):
             try:
                 Path(f"/proc/{self.pid}/autogroup").write_text(str(priority.value))
