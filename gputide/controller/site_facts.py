@@ -5,12 +5,12 @@ from statistics import median
 
 from gputide.api.status import RecallTimes
 from gputide.config.plan import Pool
+from gputide.controller.devices.recalls import as_measured
 from gputide.controller.devices.steps import Step
 from gputide.controller.journal.measurements import STOP_JOB
 from gputide.controller.routing import Routing
 
 _PHASES = {
-    "move_s": (Step.DETACH, Step.ATTACH),
     "start_s": (Step.ADMIT, Step.START_RANKER),
     "job_stop_s": (STOP_JOB,),
 }
@@ -28,6 +28,9 @@ def site_facts(
     rates = [rps for gpu in gpus if (rps := routing.expected_rps(gpu.uuid))]
     if not rates:
         return {}
+    unmoved = sum(gpu.home == pool.trains_on(gpu) for gpu in gpus)
+    measured = map(as_measured, recalls)
+    moves_s = [each.s_per_move(unmoved) for each in measured if each.move_s is not None]
     return {
         "gpus": len(gpus),
         "gpu_rps": median(rates),
@@ -37,6 +40,7 @@ def site_facts(
         "parallel_starts": parallel_starts,
         **({"job_start_s": job_start_s} if job_start_s else {}),
         **_times(recalls),
+        **({"move_s": median(moves_s)} if moves_s else {}),
     }
 
 

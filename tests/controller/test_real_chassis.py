@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from gputide.config.policy import PolicySettings
+from gputide.controller.site_facts import site_facts
 from gputide.fabric.drivers.base import ChassisSettings
 from gputide.fabric.drivers.loader import open_driver
 from gputide.fabric.simulator.app import create_app
@@ -65,6 +66,8 @@ def test_seven_gpus_come_home_from_an_h3_chassis_within_the_default_deadline(fal
         assert (recall.gpus, falcon.all_serve()) == (8, True)
         assert recall.took_s < DEFAULTS.recall_deadline_s
         assert recall.phases_s["stop job"] >= USEFUL_STOP_S
+    facts = site_facts(falcon.pool, falcon.routing, [recall], 2, None)  # for `simulate`
+    assert facts["move_s"] == pytest.approx(ReturnTime().move_s, rel=0.15)
 
 
 @pytest.mark.parametrize("unreadable", ["gpu-1", "host-2"])

@@ -124,14 +124,18 @@ class RecallTimer:
         return times
 
     def _learn(self, times: RecallTimes) -> None:
-        self.last, phases = times, times.phases_s
-        moved = phases.keys() >= {Step.DETACH, Step.ATTACH}
-        move_s = phases[Step.DETACH] + phases[Step.ATTACH] if moved else None
-        start_s = phases.get(Step.START_RANKER)
-        recall = MeasuredRecall(
-            times.gpus, times.took_s, phases[STOP_JOB], move_s, start_s, times.met_fault
-        )
-        self._lender.recall_estimate.learn(recall)
+        self.last = times
+        self._lender.recall_estimate.learn(as_measured(times))
+
+
+def as_measured(times: RecallTimes) -> MeasuredRecall:
+    phases = times.phases_s
+    moved = phases.keys() >= {Step.DETACH, Step.ATTACH}
+    move_s = phases[Step.DETACH] + phases[Step.ATTACH] if moved else None
+    start_s = phases.get(Step.START_RANKER)
+    return MeasuredRecall(
+        times.gpus, times.took_s, phases[STOP_JOB], move_s, start_s, times.met_fault
+    )
 
 
 def _mark(mover: Mover) -> str:
