@@ -7,8 +7,11 @@ CONSTRAINTS ?= constraints.txt
 EXTRA ?= dev
 QUICK ?= not ray and not servers and not slow
 SIDE_BY_SIDE := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# The first Python that has what test-gpu needs. A GPU machine may have no network to install from.
+HAS_PACKAGES := from importlib.util import find_spec; assert all(map(find_spec, ["torch", "pynvml", "pytest"]))
+GPU_PYTHON = $(shell for p in $(BIN)/python $(PYTHON); do $$p -c '$(HAS_PACKAGES)' 2>/dev/null && echo $$p && break; done)
 
-.PHONY: demo test test-fast test-lowest lint install
+.PHONY: demo test test-fast test-gpu test-lowest lint install
 
 demo: $(VENV)/.installed
 	$(BIN)/gputide demo $(ARGS)
@@ -20,6 +23,13 @@ test: $(VENV)/.installed-dev
 
 test-fast: $(VENV)/.installed-dev
 	$(SIDE_BY_SIDE) -m "$(QUICK)"
+
+# It leaves out tests/conftest.py and pytest's plug-ins, which need all of gputide's dependencies.
+test-gpu:
+	$(if $(GPU_PYTHON),,$(MAKE) $(VENV)/.installed-dev)
+	$(or $(GPU_PYTHON),$(BIN)/python) -m pytest --confcutdir tests/models \
+		--override-ini addopts="-ra --disable-plugin-autoload" -W ignore::pytest.PytestConfigWarning \
+		tests/models/inference/test_cuda.py tests/gpu
 
 test-lowest:
 	$(MAKE) test-fast VENV=.venv-lowest CONSTRAINTS=.ci/constraints-lowest.txt EXTRA=test \

@@ -1,7 +1,7 @@
 """The `[slo]`, `[ranker]` and `[api]` sections of the configuration."""
 
 import re
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import IPv4Address, IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Literal
 
@@ -40,6 +40,10 @@ class RankerSettings(BaseModel, frozen=True, extra="forbid"):
 
 
 class ApiSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    address: str = Field(
+        "127.0.0.1",
+        description="Where one machine's gateway listens. Off loopback, it needs keys and TLS.",
+    )
     port: int = Field(8000, ge=0, le=65535, description="Where each gateway listens.")
     server_key_file: Path | None = Field(
         None, description="Keys that may call everything, one a line. Unset, no key is needed."
@@ -67,6 +71,14 @@ class ApiSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     @property
     def proxy_networks(self) -> list[IPv4Network | IPv6Network]:
         return [ip_network(proxy) for proxy in self.trusted_proxies]
+
+    @field_validator("address")
+    @classmethod
+    def _is_ipv4(cls, address: str) -> str:
+        try:
+            return str(IPv4Address(address.strip()))
+        except ValueError:
+            raise ValueError("it should be an IPv4 address, such as 10.0.0.11 or 0.0.0.0") from None
 
     @field_validator("browser_key_file", "metrics_key_file")
     @classmethod

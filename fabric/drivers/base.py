@@ -90,7 +90,7 @@ class ChassisSettings(BaseModel, frozen=True, extra="forbid", hide_input_in_erro
         "links", description="Where a zone's PATCH has Endpoints. Intel RSD 2.1 needs top-level."
     )
     simulated: bool = Field(
-        False, description="It is `gputide simulator`, through which the hosts see their GPUs."
+        False, description="The GPUs are simulated, and a chassis is then `gputide simulator`."
     )
 
     @property

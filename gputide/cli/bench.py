@@ -17,7 +17,6 @@ from gputide.cli.diagnose import job_folder
 from gputide.fabric.telemetry.disks import SMALL_FILE_BYTES, DiskSpeed, measure_disk
 from gputide.insight.diagnosis.diagnose import mb_per_busy_gpu
 from gputide.insight.diagnosis.runs import job_runs
-from gputide.serving.settings import SloSettings
 from gputide.tools import text
 
 if TYPE_CHECKING:
@@ -78,10 +77,7 @@ def serving(
     from gputide.tools.bench.serving.report import Hardware, ServingReport, StealMeter
     from gputide.tools.bench.serving.result import ModelFigures
 
-    # A simulated site's threshold is more lenient by default than a real one's.
     slo = context.config.slo
-    if "slo.threshold_ms" not in context.configured:
-        slo = SloSettings(target=slo.target)
     settings = {key: value for key, value in context.settings.items() if key.startswith(_PASSED_ON)}
     options = Options(
         servers=[name for name in names if name not in ("model", *missing)],

@@ -2,22 +2,27 @@
 
 import asyncio
 import dataclasses
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from gputide.base.decoding import read_text
 from gputide.base.errors import UsageError
 from gputide.base.wording import count
-from gputide.cli.common import Context
+from gputide.cli.common import MAX_GPUS, Context
 from gputide.config.credentials import ensure_token
 from gputide.config.loading import config_of
 from gputide.config.schema import Config, HostSettings
-from gputide.config.starter import hosts_in, render
+from gputide.config.starter import fixed_hosts, hosts_in, render
 from gputide.fabric.drivers.base import Inventory
+from gputide.fabric.hardware import discovery
+from gputide.fabric.simulator.chassis import SimulatedChassis
 from gputide.runtime import topology
+from gputide.runtime.sockets import is_local
 from gputide.tools import text
 
 _SECRETS = {"site.token_file", "api.server_key_file"}
@@ -32,7 +37,9 @@ _REAL_SITE: dict[str, Any] = {
 def init(
     context: Context,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE")] = Path("gputide.toml"),
-    driver: Annotated[str | None, typer.Option(metavar="NAME", help="As chassis.driver.")] = None,
+    driver: Annotated[
+        str | None, typer.Option(metavar="NAME", help="As chassis.driver; none for fixed GPUs.")
+    ] = None,
     url: Annotated[
         list[str] | None, typer.Option("--url", metavar="URL", help="As chassis.url; repeatable.")
     ] = None,
@@ -43,11 +50,20 @@ def init(
             help="A host of the site; repeatable. [default: all that have a GPU, with no address]",
         ),
     ] = None,
+    gpus: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=FILE",
+            help="With --driver none, a host's `nvidia-smi -L` in a file, or how many GPUs it has; "
+            "repeatable. [default: NVML's, for a host that is this machine]",
+        ),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
 ) -> None:
-    """Write a commented config from what the chassis lists, and the site's secrets beside it.
+    """Write a commented config for several hosts, and the site's secrets beside it.
 
-    Every --set goes into the file. With no chassis, it is for a simulated site.
+    A chassis lists its own hosts and GPUs. Every --set goes into the file. With neither a chassis
+    nor hosts, it is for one machine.
     """
     if output.exists() and not force:
         raise UsageError(f"{output} exists; choose another with --output, or add --force")
@@ -61,17 +77,26 @@ def init(
     config = config_of(settings)
     hosts: list[HostSettings] = []
     left_out: list[str] = []
-    if config.chassis.url:
+    if not config.chassis.moves_gpus:
+        if config.chassis.url or config.site.training_host:
+            given = "--url" if config.chassis.url else "site.training_host"
+            raise UsageError(f"--driver none means that there is no chassis; leave out {given}")
+        hosts = _fixed_hosts(_addresses(host or ()), gpus or (), simulated=config.simulated)
+    elif gpus:
+        raise UsageError("--gpus is for GPUs that stay in their hosts; add --driver none")
+    elif config.chassis.url:
         hosts, left_out = hosts_in(asyncio.run(_inventory(config)), _addresses(host or ()))
         if not hosts:
             raise UsageError("no host of the chassis has a GPU; see `gputide fabric attach`")
-        user = {} if config.chassis.simulated else {"agent.user": "gputide"}
-        driver_used = {"chassis.driver": config.chassis.driver}
-        settings = (
-            _REAL_SITE | user | {"site.training_host": hosts[-1].name} | driver_used | settings
-        )
+        settings = {"site.training_host": hosts[-1].name} | settings
     elif host or driver:
-        raise UsageError("--host and --driver need a chassis; give its address with --url")
+        raise UsageError(
+            "--host and --driver need a chassis; give its address with --url, or --driver none if "
+            "the GPUs stay in their hosts"
+        )
+    if hosts:
+        user = {} if config.simulated else {"agent.user": "gputide"}
+        settings = _REAL_SITE | user | {"chassis.driver": config.chassis.driver} | settings
 
     output.parent.mkdir(parents=True, exist_ok=True)
     secrets = [output.parent / settings[key] for key in settings.keys() & _SECRETS] if hosts else []
@@ -80,8 +105,8 @@ def init(
     output.touch(mode=0o640)
     output.write_text(render(settings, hosts))
     to_do = _to_do(config_of(settings | {"site.hosts": hosts}), context.config) if hosts else []
-    gpus = count(sum(len(each.gpus) for each in hosts), "GPU")
-    what = f"{count(len(hosts), 'host')} with {gpus}" if hosts else "a simulated site"
+    in_all = count(sum(len(each.gpus) for each in hosts), "GPU")
+    what = f"{count(len(hosts), 'host')} with {in_all}" if hosts else "one machine"
     lines = [
         f"Wrote {output}, for {what}.",
         *(f"Secret: {path}" for path in sorted(secrets)),
@@ -91,6 +116,53 @@ def init(
     ]
     result = {"config": output, "hosts": hosts, "left_out": left_out, "to_do": to_do}
     context.report(result, "\n".join(map(text.printable, lines)))
+
+
+def _fixed_hosts(
+    addresses: Mapping[str, str], given: Sequence[str], *, simulated: bool
+) -> list[HostSettings]:
+    """The hosts with the GPUs that `--gpus` gives. A count leaves real GPUs' UUIDs to fill in."""
+    sources = {name: source for name, _, source in (each.partition("=") for each in given)}
+    if len(sources) < len(given):
+        raise UsageError("--gpus names a host twice; give it once for each")
+    for name, source in sources.items():
+        if name not in addresses or not source:
+            raise UsageError(
+                f"--gpus {name}={source} is not NAME=FILE for a host that --host names; write it "
+                "like --host host-1=10.0.0.11 --gpus host-1=gpus.txt"
+            )
+    made_up = (gpu.uuid for gpu in SimulatedChassis(MAX_GPUS * len(addresses)).gpus)
+    uuids: dict[str, list[str]] = {}
+    for name, address in addresses.items():
+        if (source := sources.get(name, "")).isdecimal():
+            if int(source) > MAX_GPUS:
+                raise UsageError(f"--gpus {name}={source} is too many; a host has up to {MAX_GPUS}")
+            uuids[name] = [next(made_up) if simulated else "" for _ in range(int(source))]
+        elif source:
+            uuids[name] = _uuids_in(Path(source))
+        elif address and is_local(address) and not simulated:
+            uuids[name] = [gpu.uuid for gpu in discovery.Machine().listing().gpus]
+        else:
+            raise UsageError(
+                f"the GPUs of {name} are not known; save its `nvidia-smi -L` and add --gpus "
+                f"{name}=FILE, or give their number with --gpus {name}=4"
+            )
+    return fixed_hosts(addresses, uuids)
+
+
+def _uuids_in(listing: Path) -> list[str]:
+    try:
+        found = re.findall(r"\b(?:GPU|MIG)-[0-9a-fA-F-]{36}\b", read_text(listing))
+    except OSError as error:
+        raise UsageError(f"cannot read {listing}, which --gpus names: {error.strerror}") from None
+    if not found:
+        raise UsageError(f"{listing} names no GPU by its UUID; fill it with `nvidia-smi -L`")
+    if any(uuid.startswith("MIG-") for uuid in found):
+        raise UsageError(
+            f"{listing} lists MIG instances, and gputide lends only whole GPUs; turn MIG off, or "
+            "take those GPUs out of the file"
+        )
+    return found
 
 
 def _to_do(written: Config, given: Config) -> list[str]:

@@ -9,7 +9,6 @@ import typer
 
 from gputide.base.errors import UsageError
 from gputide.cli.common import Context, DateOrder, check_chart_format
-from gputide.config.schema import with_real_defaults
 from gputide.controller.journal.database import open_database
 from gputide.controller.journal.measurements import Measurements
 from gputide.traces.trace import read_trace
@@ -79,7 +78,7 @@ def simulate(
     simulated = bool(measured.get("burst_s")) or any(
         k.startswith("sim.") for k in context.configured
     )
-    config = context.config if simulated else with_real_defaults(context.config, context.configured)
+    config = context.config.as_simulated() if simulated else context.config
     recorded = read_trace(trace, config.schedule.timezone, date_order, decimal, columns, encoding)
     site = model_site(measured, config.sim, {"gpus": gpus, "move_s": move_s, "start_s": start_s})
     load = Load.of(recorded, site, peak_load)

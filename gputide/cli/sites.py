@@ -16,13 +16,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gputide.base.errors import GputideError, UsageError
+from gputide.base.errors import GputideError, HostError, UsageError
 from gputide.base.wording import count
 from gputide.cli.common import MAX_GPUS, Columns, Context, DateOrder, Timezone, interrupt_on_signals
 from gputide.config.loading import config_of
 from gputide.config.plan import Roles
 from gputide.config.schema import Config
 from gputide.config.state import StateFolder
+from gputide.fabric.hardware import discovery
+from gputide.fabric.hardware.visible_devices import VARIABLE as VISIBLE_DEVICES
 from gputide.runtime import topology
 from gputide.runtime.sockets import is_local
 from gputide.tools import text
@@ -30,13 +32,23 @@ from gputide.tools import text
 if TYPE_CHECKING:
     from gputide.runtime.supervisor import Supervisor
 
+_SIMULATED_GPUS = 8
+
 
 def up(
     context: Context,
     gpus: Annotated[
         int | None,
-        typer.Option(min=0, max=MAX_GPUS, help="To simulate; 0 serves on the CPU. [default: 8]"),
+        typer.Option(
+            min=0,
+            max=MAX_GPUS,
+            help="How many to use; 0 serves on the CPU. A machine with no NVIDIA device simulates "
+            "them. [default: all, or 8 with --simulate]",
+        ),
     ] = None,
+    simulate: Annotated[
+        bool, typer.Option("--simulate", help="Simulate the GPUs, whatever this machine has.")
+    ] = False,
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="As api.port; 0 picks a free one.")
     ] = None,
@@ -44,25 +56,66 @@ def up(
         int | None, typer.Option(min=0, max=65535, help="As admin.port; 0 picks a free one.")
     ] = None,
 ) -> None:
-    """Run a site in the foreground: a simulated one, unless site.hosts is set.
+    """Run a site in the foreground, on this machine's GPUs or else on its CPU.
 
-    If it is, this runs those of the site's parts whose address this machine has.
+    With site.hosts set, this runs those of the site's parts whose address this machine has.
     """
     from gputide.runtime.layout import SiteOptions
-    from gputide.runtime.supervisor import simulated_site
+    from gputide.runtime.supervisor import machine_site, simulated_site
 
     config = context.config
     if config.site.hosts:
         if (gpus, port, admin_port) != (None, None, None):
             raise UsageError("with site.hosts set, the config gives the GPUs and the ports")
+        if simulate and not config.simulated:
+            raise UsageError(
+                "with site.hosts set, all hosts must agree on --simulate; set chassis.simulated = "
+                "true in the config instead"
+            )
         _run_roles(context, _local_roles(config), "This machine's parts are up.")
         return
-    gpus = 8 if gpus is None else gpus
+    if gpus == 0:  # There is nothing to simulate, so the site is real.
+        config = config_of({**context.settings, "chassis.simulated": False})
+    real = _real_gpus(context, gpus, simulate=simulate or config.simulated)
+    gpus = (gpus or _SIMULATED_GPUS) if real is None else len(real)
     _check_min_serving_gpus(context, gpus)
     port = config.api.port if port is None else port
     admin_port = config.admin.port if admin_port is None else admin_port
-    site = simulated_site(SiteOptions(context.state, config, gpus, port, admin_port), context.say)
-    _run_in_foreground(context, site, f"The site is up, with {count(gpus, 'simulated GPU')}.")
+    if real is None:
+        options = SiteOptions(context.state, config.as_simulated(), gpus, port, admin_port)
+        site, size = simulated_site(options, context.say), count(gpus, "simulated GPU")
+    else:
+        options = SiteOptions(context.state, config, gpus, port, admin_port)
+        site = machine_site(options, real, context.say)
+        size = count(gpus, "GPU") if gpus else "no GPU: it serves and retrains on the CPU"
+    _run_in_foreground(context, site, f"The site is up, with {size}.")
+
+
+def _real_gpus(context: Context, wanted: int | None, *, simulate: bool) -> list[str] | None:
+    """The UUIDs of the GPUs that `up` uses, or None if it simulates them."""
+    if wanted == 0:
+        return []
+    machine = discovery.Machine()
+    try:
+        if simulate or (wanted and not machine.has_nvidia_device()):
+            return None
+        found = machine.usable_gpus(wanted)
+    except HostError as error:
+        raise HostError(
+            f"{str(error).rstrip('.')}. Until then, `gputide up --gpus 0` serves on the CPU, and "
+            "`gputide up --simulate` simulates GPUs."
+        ) from None
+    visible = machine.environ.get(VISIBLE_DEVICES)
+    limit = "" if visible is None else f" with {VISIBLE_DEVICES}={visible!r}"
+    if wanted and len(found) < wanted:
+        raise UsageError(
+            f"--gpus is {wanted}, but this machine has {count(len(found), 'GPU')}{limit}; ask for "
+            "fewer, or simulate them with --simulate"
+        )
+    context.say(f"Found {count(len(found), 'GPU')}{limit}")
+    for number, gpu in enumerate(found, 1):
+        context.say(f"  gpu-{number}  {gpu}")
+    return [gpu.uuid for gpu in found]
 
 
 def _local_roles(config: Config) -> Roles:
@@ -95,7 +148,7 @@ def agent(
         typer.Option(metavar="NAME", help="[default: the one whose address this machine has]"),
     ] = None,
 ) -> None:
-    """Run this GPU host's agent and gateway. On real hardware it needs root."""
+    """Run this GPU host's agent and gateway. It needs root to switch users or to hot-plug."""
     topology.require_complete(context.config)
     name = topology.own_host(context.config, host)
     _run_roles(context, Roles(agents=(name,)), f"The agent of {name} is running.")
@@ -121,6 +174,8 @@ def _run_in_foreground(
         if plan.roles.controller:
             rows.append(("  Admin API", f"{plan.admin_url} (token in {plan.state.admin_token})"))
             rows.append(("  Console", f"{plan.admin_url}/ (that token, or viewer.token beside it)"))
+        if plan.config.api.address == "0.0.0.0":
+            rows[0] = ("  Gateway", f"{urls[0]}, and on every other address of this machine")
         context.say(f"{greeting} Ctrl-C stops it.")
         context.say(text.table([*rows, ("  Logs", plan.state.logs)]))
         while True:
@@ -157,7 +212,7 @@ def demo(
     _check_min_serving_gpus(context, gpus - 1)
     interrupt_on_signals()
     options = ImportOptions(parse_columns(columns or ""), date_order, timezone, allow_skipped=True)
-    config = config_of(context.own_settings)
+    config = config_of(context.own_settings).as_simulated()
     shop = DemoShop.from_file(events, options) if events else DemoShop.synthetic()
     try:
         with _demo_folder(context) as state, open_view(to_stderr=context.json) as view:

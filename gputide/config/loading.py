@@ -15,7 +15,7 @@ from pydantic_core import ErrorDetails
 from gputide.base.decoding import read_text
 from gputide.base.errors import UsageError
 from gputide.base.spelling import intended_name
-from gputide.config.schema import SIMULATED_DEFAULTS, Config, with_real_defaults
+from gputide.config.schema import Config
 
 KEYS: dict[str, FieldInfo] = {
     f"{section}.{field.alias or name}": field
@@ -31,7 +31,9 @@ _PLAIN = str.maketrans("\u201c\u201d\u201e\u2018\u2019\u00a0\u202f", '"""\'\'  '
 
 
 def load_config(path: Path | None = None, assignments: Sequence[str] = ()) -> Config:
-    return config_of(read_settings(path, assignments))
+    """For code that starts a site of its own, which is simulated unless it has `site.hosts`."""
+    config = config_of(read_settings(path, assignments))
+    return config if config.site.hosts else config.as_simulated()
 
 
 def read_settings(path: Path | None, assignments: Sequence[str]) -> dict[str, Any]:
@@ -48,14 +50,14 @@ def read_settings(path: Path | None, assignments: Sequence[str]) -> dict[str, An
 
 def config_of(settings: Mapping[str, Any]) -> Config:
     sections: dict[str, dict[str, Any]] = {}
-    for key, value in {**SIMULATED_DEFAULTS, **settings}.items():
+    for key, value in settings.items():
         section, name = key.split(".")
         sections.setdefault(section, {})[name] = value
     try:
         config = Config.model_validate(sections)
     except ValidationError as error:
         raise UsageError("\n".join(map(_explain, error.errors()))) from None
-    return config if config.simulated else with_real_defaults(config, settings)
+    return config.as_simulated() if config.simulated else config
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -163,8 +165,8 @@ def _explain(error: ErrorDetails) -> str:
         return f"{refusal}; {_value_hint(given, ['true', 'false'])}"
     if error["type"] == "literal_error":
         return f"{refusal}; {_value_hint(given, get_args(field.annotation))}"
-    if (default := SIMULATED_DEFAULTS.get(key, field.default)) not in (None, ()):
-        return f"{refusal}; the default is {default}"
+    if field.default not in (None, ()):
+        return f"{refusal}; the default is {field.default}"
     return refusal
 
 

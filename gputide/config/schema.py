@@ -6,9 +6,8 @@ use them, and `Config` gathers them all.
 
 import ipaddress
 from collections import Counter
-from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, field_validator
 
@@ -21,7 +20,7 @@ from gputide.serving.settings import ApiSettings, RankerSettings, SloSettings
 
 # A simulated site has a looser SLO, as all its hosts share one machine, and shorter waits, as
 # someone is usually watching.
-SIMULATED_DEFAULTS = {"slo.threshold_ms": 250, "policy.calm_s": 10, "policy.trial_s": 5}
+SIMULATED_DEFAULTS = {"slo.threshold_ms": 250.0, "policy.calm_s": 10.0, "policy.trial_s": 5.0}
 
 
 def _ipv4(address: str) -> str:
@@ -50,7 +49,7 @@ Address = Annotated[str | None, AfterValidator(_reachable)]
 
 
 class HostSettings(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
-    # The chassis's name for the host.
+    # With a chassis, it is the chassis's name for the host.
     name: str = Field(pattern=r"^\w[\w .:-]{0,39}$")
     address: Address = None
     # The UUIDs of the GPUs that serve here, by their short names.
@@ -69,9 +68,11 @@ class HostSettings(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str
 class SiteSettings(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     hosts: tuple[HostSettings, ...] = Field(
         (),
-        description="A table for each GPU host: name, address and gpus. Unset, all is simulated.",
+        description="A table for each GPU host: name, address and gpus. Unset, it is one machine.",
     )
-    training_host: str | None = Field(None, description="The host to which GPUs are lent.")
+    training_host: str | None = Field(
+        None, description="The host to which a chassis moves the GPUs that are lent."
+    )
     control_address: Address = Field(
         None, description="The private address of the host that runs the controller and Ray's head."
     )
@@ -183,12 +184,14 @@ class Config(BaseModel, frozen=True, extra="forbid"):
 
     @property
     def simulated(self) -> bool:
-        return self.chassis.simulated or not self.site.hosts
+        return self.chassis.simulated
 
-
-def with_real_defaults(config: Config, configured: Collection[str]) -> Config:
-    values = config.model_dump(exclude_unset=True)
-    for key in SIMULATED_DEFAULTS.keys() - set(configured):
-        section, name = key.split(".")
-        values.get(section, {}).pop(name, None)
-    return Config.model_validate(values)
+    def as_simulated(self) -> "Config":
+        """The same for simulated GPUs: what was left unset gets a simulated site's default."""
+        sections: dict[str, Any] = {"chassis": self.chassis.model_copy(update={"simulated": True})}
+        for key, default in SIMULATED_DEFAULTS.items():
+            section, name = key.split(".")
+            settings = sections.get(section, getattr(self, section))
+            if name not in settings.model_fields_set:
+                sections[section] = settings.model_copy(update={name: default})
+        return self.model_copy(update=sections)

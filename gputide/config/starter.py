@@ -1,14 +1,15 @@
 """Writes a first configuration, with each key's meaning beside it."""
 
+import itertools
 import json
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gputide.base.errors import UsageError
 from gputide.config.loading import KEYS, config_of
 from gputide.config.schema import HostSettings
-from gputide.fabric.drivers.base import Inventory
+from gputide.fabric.drivers.base import NO_CHASSIS, Inventory
 
 _HEADER = """\
 # gputide's configuration, the same on every host. A line with # before its key shows the default,
@@ -26,14 +27,16 @@ _EXAMPLES: dict[str, object] = {
     "tls.key_file": "tls/host.key",
     "tls.ca_file": "tls/ca.crt",
     "tls.allow_plain_http": None,
+    "api.address": None,
     "api.port": None,
+    "api.server_key_file": "server.keys",
     "store.url": "redis://10.0.0.2:6379/0",
     "slo.threshold_ms": None,
     "slo.target": None,
     "policy.min_serving_gpus": None,
     "schedule.timezone": "Europe/Berlin",
 }
-_FOR_ONE_MACHINE = ("slo.", "policy.", "schedule.", "api.")
+_ONLY_WITH_HOSTS = ("site.", "chassis.", "agent.", "store.")
 
 
 def hosts_in(
@@ -62,19 +65,32 @@ def hosts_in(
     return list(config_of({"site.hosts": tables}).site.hosts), left_out
 
 
-def render(settings: Mapping[str, Any], hosts: list[HostSettings]) -> str:
-    shown = [
-        key
-        for key in KEYS
-        if key in settings or (key in _EXAMPLES and (hosts or key.startswith(_FOR_ONE_MACHINE)))
+def fixed_hosts(
+    addresses: Mapping[str, str], uuids: Mapping[str, Sequence[str]]
+) -> list[HostSettings]:
+    """Hosts with these GPUs, which are numbered through the whole site."""
+    numbers = itertools.count(1)
+    tables = [
+        {"name": name, "address": address, "gpus": {f"gpu-{next(numbers)}": u for u in uuids[name]}}
+        for name, address in addresses.items()
     ]
+    return list(config_of({"site.hosts": tables}).site.hosts)
+
+
+def render(settings: Mapping[str, Any], hosts: list[HostSettings]) -> str:
+    has_chassis = settings.get("chassis.driver") != NO_CHASSIS
+    if hosts:
+        unused: tuple[str, ...] = ("api.address",) if has_chassis else ("api.address", "chassis.")
+    else:
+        unused = _ONLY_WITH_HOSTS
+    shown = [k for k in KEYS if k in settings or (k in _EXAMPLES and not k.startswith(unused))]
     lines = [_HEADER.rstrip()]
     for section in dict.fromkeys(key.partition(".")[0] for key in shown):
         lines += ["", f"[{section}]"]
         for key in (key for key in shown if key.startswith(f"{section}.")):
             lines += _setting(key, settings)
-        if section == "site":
-            lines += _hosts(hosts)
+        if section == "site" and hosts:
+            lines += _hosts(hosts, has_chassis=has_chassis)
     return "\n".join(lines) + "\n"
 
 
@@ -89,9 +105,10 @@ def _setting(key: str, settings: Mapping[str, Any]) -> Iterator[str]:
         yield f"# {name} = {_toml(_EXAMPLES[key] or field.default)}"
 
 
-def _hosts(hosts: list[HostSettings]) -> Iterator[str]:
+def _hosts(hosts: list[HostSettings], *, has_chassis: bool) -> Iterator[str]:
+    name = "the chassis's name for it" if has_chassis else "its name"
     yield ""
-    yield "# Each GPU host: the chassis's name for it, its address on the private network, and the"
+    yield f"# Each GPU host: {name}, its address on the private network, and the"
     yield "# GPUs that serve on it. Devices and hosts that are not listed are left alone."
     for host in hosts:
         yield "[[site.hosts]]"

@@ -20,6 +20,8 @@ from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.lease import RayLease
 from gputide.fabric.agent.messages import LeaseRequest
 from gputide.fabric.drivers.credentials import chassis_login
+from gputide.fabric.hardware.discovery import Machine
+from gputide.fabric.hardware.fixed import FixedHardware
 from gputide.fabric.hardware.pcie import PcieHardware
 from gputide.fabric.hardware.simulated import (
     DeviceFiles,
@@ -47,7 +49,8 @@ def run_agent(
     ranker_logs = {g.uuid: logs.log(f"ranker-{g.id}", "ranker", g.id) for g in plan.pool.gpus}
     rankers = {gpu: _ranker_spec(plan, log).environment() for gpu, log in ranker_logs.items()}
     host = Host(name, own.ip, plan.cluster, logs, agent_account(config), rankers, config.agent)
-    no_ray_starts = nullcontext if plan.simulated else host.no_ray_starts
+    hot_plugs = plan.chassis.moves_gpus and not plan.simulated
+    no_ray_starts = host.no_ray_starts if hot_plugs else nullcontext
     copier = functools.partial(CopierProcess, logs.log("staging", "copier"), host.account)
     hardware = _hardware(plan, name, lambda: services.agent.workloads())
 
@@ -80,11 +83,11 @@ def run_agent(
 
 
 def _hardware(plan: SitePlan, host: str, workloads: Callable[[], Workloads]) -> Hardware:
+    chassis, own = plan.chassis, [gpu.uuid for gpu in plan.pool.gpus if gpu.home == host]
     if not plan.simulated:
-        return PcieHardware()
-    chassis = plan.chassis
+        locks = plan.state.run / "nvml"
+        return PcieHardware() if chassis.moves_gpus else FixedHardware(own, Machine(), locks)
     if not chassis.moves_gpus:
-        own = [gpu.uuid for gpu in plan.pool.gpus if gpu.home == host]
         return SimulatedFixedHardware(own, Gauges(workloads))
     devices = DeviceFiles(plan.state.simulated_devices, [gpu.uuid for gpu in plan.pool.gpus])
     return SimulatedHardware(

@@ -31,6 +31,7 @@ from gputide.insight.telemetry.recorder import Recorder
 from gputide.lending.season import seed_history
 from gputide.models.errors import BadDataError
 from gputide.models.registry.versions import Registry
+from gputide.runtime.topology import parallel_starts
 from gputide.serving.api.access import metrics_keys
 from gputide.serving.control import GatewayClient, RankerScaler
 from gputide.traces.trace import read_seed
@@ -43,8 +44,6 @@ log = logging.getLogger(__name__)
 
 _CHORES_S = 1
 _READ_SEED_S = 10
-# More Ray nodes than this starting at once on one machine starve each other and the gateway.
-_STARTS_PER_MACHINE = 2
 
 
 class DefaultThreads(ThreadPoolExecutor):
@@ -105,11 +104,10 @@ async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[No
 def _ports(plan: SitePlan, http: httpx.AsyncClient) -> Ports:
     agents, ray_token = plan.agents(http), plan.state.ray_token.read_text()
     rankers = RankerScaler(http, plan.cluster.address, plan.dashboard_url, ray_token)
-    parallel_starts = _STARTS_PER_MACHINE if plan.simulated else len(plan.hosts)
     fabric = (
         open_driver(plan.chassis) if plan.chassis.moves_gpus else FixedFabric(plan.pool.at_home())
     )
-    return Ports(fabric, agents, Runtime(agents, rankers, parallel_starts))
+    return Ports(fabric, agents, Runtime(agents, rankers, parallel_starts(plan)))
 
 
 async def _seed(plan: SitePlan) -> dict[int, float]:

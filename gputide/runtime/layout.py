@@ -34,7 +34,7 @@ from gputide.fabric.ray_nodes import LOOPBACK, RayCluster
 from gputide.runtime import topology
 from gputide.runtime.sockets import free_ports, is_local, listen, url_of
 
-# Simulated hosts have the addresses from 127.0.0.11 up.
+# The agents of a site on one machine have the addresses from 127.0.0.11 up.
 _FIRST_HOST = 11
 _SCRATCH_PREFIX = "gputide-"
 # Where the scratch folders lie, by the name of their link in `run/`.
@@ -45,7 +45,7 @@ _LEFTOVERS_END_WITHIN_S = 30
 
 @dataclass(frozen=True)
 class SiteOptions:
-    """What defines a site that is simulated whole, on this machine's loopback addresses."""
+    """What defines a site that runs whole on this machine, real or simulated."""
 
     state: StateFolder
     config: Config
@@ -84,7 +84,7 @@ class _Claims:
     def listen(self, ip: str, port: int = 0, flag: str = "--port", scheme: str = "http") -> str:
         listener = self.held.enter_context(listen(ip, port, flag))
         # A client cannot call "any address", nor would a certificate name it.
-        url = url_of(listener, scheme).replace("0.0.0.0", LOOPBACK)
+        url = url_of(listener, scheme).replace("//0.0.0.0:", f"//{LOOPBACK}:")
         self.listeners[url] = listener
         return url
 
@@ -105,10 +105,16 @@ class _Claims:
 
 
 def lay_out_simulated(options: SiteOptions) -> AbstractContextManager[Layout]:
-    config = options.config
-    driver = ChassisSettings().driver if config.chassis.moves_gpus else NO_CHASSIS
-    chassis = ChassisSettings(driver=driver, simulated=True)
-    return _lay_out_whole(options, topology.simulated_pool(config, options.gpus), chassis)
+    options = dataclasses.replace(options, config=options.config.as_simulated())
+    driver = ChassisSettings().driver if options.config.chassis.moves_gpus else NO_CHASSIS
+    pool = topology.simulated_pool(options.config, options.gpus)
+    return _lay_out_whole(options, pool, ChassisSettings(driver=driver, simulated=True))
+
+
+def lay_out_machine(options: SiteOptions, uuids: Sequence[str]) -> AbstractContextManager[Layout]:
+    """A real site of this machine alone, with these GPUs or none."""
+    pool = topology.machine_pool(options.config, uuids)
+    return _lay_out_whole(options, pool, ChassisSettings(driver=NO_CHASSIS))
 
 
 @contextlib.contextmanager
@@ -116,7 +122,7 @@ def _lay_out_whole(options: SiteOptions, pool: Pool, chassis: ChassisSettings) -
     """A site whose parts all run on this machine, and reach each other on loopback."""
     state, config = options.state, options.config
     names = pool.at_home().hosts or (topology.FIRST_HOST,)
-    if gap := topology.plain_http_gap(config):
+    if gap := topology.key_gap(config) or topology.plain_http_gap(config):
         raise UsageError(gap)
     if (gateways := config.sim.gateways) > len(names):
         raise UsageError(
@@ -126,7 +132,9 @@ def _lay_out_whole(options: SiteOptions, pool: Pool, chassis: ChassisSettings) -
         )
     with contextlib.ExitStack() as held:
         claims = _Claims(state, config, held)
-        gateway_urls = {names[0]: claims.listen(LOOPBACK, options.port)}
+        address = config.api.address
+        scheme = "http" if topology.is_loopback(address) else config.tls.scheme
+        gateway_urls = {names[0]: claims.listen(address, options.port, scheme=scheme)}
         admin_url = claims.admin_api(options.admin_port, "--admin-port")
         gateway_urls |= {name: claims.listen(LOOPBACK) for name in names[1:gateways]}
         ips = {name: f"127.0.0.{n}" for n, name in enumerate(names, _FIRST_HOST)}
@@ -146,7 +154,7 @@ def _lay_out_whole(options: SiteOptions, pool: Pool, chassis: ChassisSettings) -
         yield claims.layout(
             SitePlan(
                 state=state,
-                config=config,
+                config=config.model_copy(update={"chassis": chassis}),
                 roles=Roles(controller=True, head=True, simulator=chassis.moves_gpus, agents=names),
                 pool=pool,
                 hosts=hosts,
@@ -193,22 +201,34 @@ def lay_out_configured(state: StateFolder, config: Config, roles: Roles) -> Iter
 
 
 def agent_account(config: Config) -> Account | None:
-    """The user as whom an agent runs Ray and the gateway.
+    """The user as whom an agent runs Ray and the gateway. None means the agent's own user.
 
-    None means the agent's own user, which only simulated hardware allows.
+    On one machine with no `site.hosts`, everything runs as whoever started it.
     """
-    user = config.agent.user if config.site.hosts else None
+    if not config.site.hosts:
+        return None
+    user, real = config.agent.user, not config.simulated
     account = Account.named(user) if user else None
-    if not config.simulated and not (account and account.uid):
+    if real and not (account and account.uid):
         raise UsageError(
             f"agent.user is {user or 'not set'}, but Ray and jobs must not run as root; "
             "name an unprivileged user"
         )
     if account and account.uid == os.geteuid():
         account = None
-    if os.geteuid() and (account or not config.simulated):
+    if not os.geteuid():
+        return account
+    if real and config.chassis.moves_gpus:
         raise UsageError("the agent must be root, for hot-plug and to run jobs as agent.user")
-    return account
+    if account:
+        raise UsageError(f"only root can run Ray as agent.user, {user}; start the agent as root")
+    if real and config.agent.job_user != user:
+        raise UsageError(
+            f"only root can run jobs as agent.job_user, {config.agent.job_user}, who cannot read "
+            f"the site's keys; start the agent as root, or set agent.job_user to {user} if jobs "
+            "may read them"
+        )
+    return None
 
 
 @contextlib.contextmanager

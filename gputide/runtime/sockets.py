@@ -5,7 +5,7 @@ import errno
 import os
 import socket
 
-from gputide.base.errors import GputideError
+from gputide.base.errors import GputideError, UsageError
 
 
 def listen(ip: str, port: int = 0, flag: str = "--port") -> socket.socket:
@@ -18,6 +18,10 @@ def listen(ip: str, port: int = 0, flag: str = "--port") -> socket.socket:
     except OSError as error:
         cause = "is already in use" if error.errno == errno.EADDRINUSE else "cannot be opened"
         detail = "" if error.errno == errno.EADDRINUSE else f" ({os.strerror(error.errno or 0)})"
+        if error.errno == errno.EADDRNOTAVAIL:
+            raise UsageError(
+                f"this machine does not have the address {ip}; give one that `ip address` shows"
+            ) from None
         raise GputideError(
             f"port {port} on {ip} {cause}{detail}; choose another with {flag}"
         ) from None

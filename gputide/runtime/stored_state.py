@@ -18,7 +18,7 @@ from gputide.models.data.events.store import EventStore, open_store, recover
 from gputide.models.errors import BadDataError, ModelsError, StoreFileError, StoreUnavailableError
 from gputide.models.registry.opening import open_registry
 from gputide.models.registry.versions import Registry
-from gputide.runtime.topology import is_one_machine
+from gputide.runtime.topology import is_loopback, is_one_machine
 from gputide.traces.trace import read_seed
 
 NEEDS_REDIS = "store.url is not set, and several hosts cannot share SQLite; give a Redis URL"
@@ -69,8 +69,13 @@ def _check_event_store(
     with store:
         for warning in _mend_store(store, say):
             say(f"Warning: {warning}")
-        if must_train and not config.simulated:
+        if must_train and _has_real_shoppers(config):
             _require_events(store)
+
+
+def _has_real_shoppers(config: Config) -> bool:
+    """Whether shoppers can reach the site. One machine that listens on loopback is a try-out."""
+    return not config.simulated and (bool(config.site.hosts) or not is_loopback(config.api.address))
 
 
 def _require_events(store: EventStore) -> None:

@@ -18,7 +18,14 @@ from gputide.config.credentials import check_certificate, read_token, trusting
 from gputide.config.plan import Roles
 from gputide.config.schema import Config
 from gputide.config.state import StateFolder
-from gputide.runtime.layout import Layout, SiteOptions, lay_out_configured, lay_out_simulated
+from gputide.fabric.ray_nodes import visible_devices
+from gputide.runtime.layout import (
+    Layout,
+    SiteOptions,
+    lay_out_configured,
+    lay_out_machine,
+    lay_out_simulated,
+)
 from gputide.runtime.processes import RAY_FAILED_EXIT, Part, failure, part_log
 from gputide.runtime.stored_state import check_stored_state
 from gputide.serving.api.access import Keys, metrics_keys
@@ -143,8 +150,15 @@ class Supervisor:
             python_module("gputide.runtime.part", part, str(state.site_plan), *flags),
             log=part_log(self.plan, part, host),
             cwd=state.root,
+            env=self._environment(),
             pass_fds=[self._layout.lock, *descriptors],
         )
+
+    def _environment(self) -> dict[str, str]:
+        """On one machine, the first training must see the site's GPUs and no others."""
+        plan = self.plan
+        own = [] if plan.simulated else [gpu.uuid for gpu in plan.pool.gpus]
+        return {**os.environ, **(visible_devices(own) if plan.is_whole else {})}
 
     def _wait_until(self, what: str, done: Callable[[], bool]) -> None:
         give_up_at = time.monotonic() + _START_TIMEOUT_S
@@ -187,11 +201,24 @@ def simulated_site(
     options: SiteOptions, say: Callable[[str], None]
 ) -> AbstractContextManager[Supervisor]:
     """Claims a simulated site's folder and ports, ready to `start`. Leaving stops the site."""
-    Keys.load(options.config.api, controller="")  # A bad key file is refused before any change.
+    _check_files(options)
+    return _supervised(lay_out_simulated(options), say)
+
+
+def machine_site(
+    options: SiteOptions, uuids: Sequence[str], say: Callable[[str], None]
+) -> AbstractContextManager[Supervisor]:
+    """As `simulated_site`, for a real site of this machine alone, with these GPUs or none."""
+    _check_files(options)
+    return _supervised(lay_out_machine(options, uuids), say)
+
+
+def _check_files(options: SiteOptions) -> None:
+    """Refuses a bad key file, certificate or Triton before anything is changed."""
+    Keys.load(options.config.api, controller="")
     check_certificate(options.config.tls)
     if options.gpus:
         check_triton(options.config.ranker)
-    return _supervised(lay_out_simulated(options), say)
 
 
 def configured_site(

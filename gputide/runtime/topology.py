@@ -1,11 +1,12 @@
 """A site's hosts and GPUs, as `site.hosts` or `[sim]` describes them, and what is still lacking."""
 
 import ipaddress
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from gputide.base.errors import UsageError
 from gputide.base.wording import count
-from gputide.config.plan import HostPlan, Pool, PoolGpu
+from gputide.config.plan import HostPlan, Pool, PoolGpu, SitePlan
 from gputide.config.schema import Config, SiteSettings
 from gputide.fabric.ray_nodes import LOOPBACK
 from gputide.fabric.simulator.chassis import SimulatedChassis
@@ -14,6 +15,8 @@ from gputide.runtime.sockets import is_local
 # The name of the only host of a site on one machine, and of the first of a simulated site.
 FIRST_HOST = "host-1"
 
+# More Ray nodes than this starting at once on one machine starve each other and the gateway.
+_STARTS_PER_MACHINE = 2
 _FIXED = 'chassis.driver is "none"'
 
 
@@ -63,10 +66,9 @@ def _contradictions(config: Config) -> Iterator[str]:
 
 def _gaps_beside_site(config: Config) -> Iterator[str]:
     site = config.site
-    if not config.api.server_key_file and not all(_is_loopback(h.address) for h in site.hosts):
-        yield "api.server_key_file is not set, and a gateway off loopback needs keys; name a file"
-    if gap := plain_http_gap(config):
-        yield gap
+    if (address := config.api.address) != LOOPBACK:
+        yield f"api.address is {address}, but each gateway listens on its host's address; remove it"
+    yield from filter(None, [key_gap(config), plain_http_gap(config)])
     if config.api.port == config.agent.port:
         yield f"api.port and agent.port are both {config.api.port}; change one"
     if not config.api.port:
@@ -76,10 +78,27 @@ def _gaps_beside_site(config: Config) -> Iterator[str]:
         yield f"policy.min_serving_gpus is {floor}, but the site has {count(gpus, 'GPU')}; lower it"
 
 
+def key_gap(config: Config) -> str | None:
+    """The error, if a gateway that takes any caller for the shop's server would face a network."""
+    addresses = [host.address for host in config.site.hosts] or [config.api.address]
+    if config.api.server_key_file or all(map(is_loopback, addresses)):
+        return None
+    return (
+        "api.server_key_file is not set, and a gateway off loopback needs keys; name a file that "
+        "holds the output of `openssl rand -hex 24`"
+    )
+
+
+def exposed_addresses(config: Config) -> list[str]:
+    """The addresses off loopback at which the site listens."""
+    hosts = [host.address for host in config.site.hosts if host.address]
+    addresses = [config.admin.address, *(hosts or [config.api.address])]
+    return [address for address in addresses if not is_loopback(address)]
+
+
 def plain_http_gap(config: Config) -> str | None:
     """The error, if tokens would cross a network unencrypted and that was not asked for."""
-    addresses = [config.admin.address, *(h.address for h in config.site.hosts if h.address)]
-    exposed = [address for address in addresses if not _is_loopback(address)]
+    exposed = exposed_addresses(config)
     if not exposed or config.tls.cert_file or config.tls.allow_plain_http:
         return None
     return (
@@ -100,6 +119,19 @@ def pool_of(config: Config) -> Pool:
         for name, uuid in host.gpus.items()
     )
     return Pool(gpus=tuple(gpus), training_host=config.site.training_host)
+
+
+def machine_pool(config: Config, uuids: Sequence[str]) -> Pool:
+    """This machine's own GPUs, which are lent where they are."""
+    sim = config.sim
+    for key, number in (("sim.hosts", sim.hosts or 1), ("sim.gateways", sim.gateways)):
+        if number > 1:
+            raise UsageError(
+                f"{key} is {number}, but this site is real, and has one host; leave it out, or "
+                "simulate some GPUs with --simulate"
+            )
+    gpus = (PoolGpu(id=f"gpu-{n}", uuid=uuid, home=FIRST_HOST) for n, uuid in enumerate(uuids, 1))
+    return Pool(gpus=tuple(gpus), training_host=None)
 
 
 def simulated_pool(config: Config, gpus: int) -> Pool:
@@ -126,6 +158,14 @@ def simulated_pool(config: Config, gpus: int) -> Pool:
     )
 
 
+def parallel_starts(plan: SitePlan) -> int:
+    """How many rankers may start at once. Simulated hosts share one machine."""
+    if plan.simulated or plan.is_whole or is_one_machine(plan.config.site):
+        return _STARTS_PER_MACHINE
+    by_host = Counter(gpu.home for gpu in plan.pool.gpus)
+    return sum(min(gpus, _STARTS_PER_MACHINE) for gpus in by_host.values()) or 1
+
+
 def hosts_of(config: Config) -> tuple[HostPlan, ...]:
     return tuple(
         HostPlan(
@@ -141,7 +181,7 @@ def hosts_of(config: Config) -> tuple[HostPlan, ...]:
 
 def is_one_machine(site: SiteSettings) -> bool:
     addresses = {site.control_address, *(host.address for host in site.hosts)}
-    return (len(addresses) == 1 and None not in addresses) or all(map(_is_loopback, addresses))
+    return (len(addresses) == 1 and None not in addresses) or all(map(is_loopback, addresses))
 
 
 def ray_address(site: SiteSettings) -> str:
@@ -167,5 +207,5 @@ def own_host(config: Config, name: str | None) -> str:
     return name or local[0]
 
 
-def _is_loopback(address: str | None) -> bool:
+def is_loopback(address: str | None) -> bool:
     return address is not None and ipaddress.ip_address(address).is_loopback

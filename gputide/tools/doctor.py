@@ -5,7 +5,6 @@ fix.
 """
 
 import asyncio
-import ipaddress
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +24,7 @@ from gputide.fabric.drivers import loader
 from gputide.fabric.drivers.base import Inventory
 from gputide.fabric.errors import ChassisError
 from gputide.fabric.findings import Finding, Status
+from gputide.fabric.hardware import discovery
 from gputide.fabric.telemetry.readings import PortCounters
 from gputide.models.data.events.loss import loss_notice
 from gputide.models.data.events.redis.binding import RedisBinding
@@ -57,7 +57,7 @@ async def check_site(
     found = {_THIS_MACHINE: [*_configuration(config), *_secrets(state, config)]}
     if not only:
         found[_THIS_MACHINE] += _control_host(state, config)
-    if config.chassis.url and not only:
+    if config.chassis.url and config.chassis.moves_gpus and not only:
         found[_CHASSIS] = await _check_chassis(config)
     by_host = await asyncio.gather(*(_host(config, host) for host in hosts))
     return found | {host.name: findings for host, findings in zip(hosts, by_host, strict=True)}
@@ -67,16 +67,40 @@ def _configuration(config: Config) -> Iterator[Finding]:
     yield Finding("versions", "ok", ", ".join(map(" ".join, versions().items())))
     site = config.site
     if not site.hosts:
-        detail = "site.hosts is not set, so `up` simulates the hosts, their GPUs and the chassis"
-        yield Finding("hardware", "skipped", detail)
+        yield from _one_machine(config)
         return
-    gaps = [gap.rpartition("; ") for gap in topology.gaps(config)]
-    yield from (Finding("config", "failed", detail, fix) for detail, _, fix in gaps)
+    gaps = [_failure("config", gap) for gap in topology.gaps(config)]
+    yield from gaps
     if any(h.name == site.training_host and h.address == site.control_address for h in site.hosts):
         detail = "the controller is on the training host, where a job can starve it"
         yield Finding("config", "warning", detail, "give site.control_address of another machine")
     elif not gaps:
         yield Finding("config", "ok", "it describes a whole site")
+
+
+def _one_machine(config: Config) -> Iterator[Finding]:
+    """Checks what plain `up` would use."""
+    if gap := topology.key_gap(config):
+        yield _failure("config", gap)
+    if config.simulated:
+        yield Finding("hardware", "skipped", "chassis.simulated is set, so `up` simulates its GPUs")
+        return
+    try:
+        gpus = discovery.Machine().usable_gpus()
+    except HostError as error:
+        yield _failure("hardware", str(error))
+        return
+    if not gpus:
+        yield Finding("hardware", "ok", "no GPU is visible, so `up` serves and retrains on the CPU")
+        return
+    yield Finding("hardware", "ok", f"`up` uses {', '.join(map(str, gpus))}")
+    yield from preflight(config, None, [gpu.uuid for gpu in gpus]).findings
+
+
+def _failure(check: str, message: str) -> Finding:
+    """A finding from a message that ends in "; " and the fix."""
+    detail, _, fix = message.rpartition("; ")
+    return Finding(check, "failed", detail, fix)
 
 
 def _secrets(state: StateFolder, config: Config) -> Iterator[Finding]:
@@ -96,14 +120,12 @@ def _secrets(state: StateFolder, config: Config) -> Iterator[Finding]:
     files = [config.site.token_file, config.chassis.password_file, config.tls.key_file]
     files += [api.server_key_file, api.metrics_key_file, api.user_token_secret_file]
     yield check_secrets([*files, state.admin_token, state.viewer_token])
-    addresses = [config.admin.address, *filter(None, (h.address for h in config.site.hosts))]
     if config.tls.cert_file:
         yield Finding("tls", "ok", "the site's listeners speak HTTPS")
     elif gap := topology.plain_http_gap(config):
         if not config.site.hosts:  # A described site has it among its config's gaps.
-            detail, _, fix = gap.rpartition("; ")
-            yield Finding("tls", "failed", detail, fix)
-    elif not all(ipaddress.ip_address(address).is_loopback for address in addresses):
+            yield _failure("tls", gap)
+    elif topology.exposed_addresses(config):
         fix = "run deploy/make-certificates, and fill in the [tls] section"
         yield Finding("tls", "warning", "tokens and keys cross the network unencrypted", fix)
 
@@ -127,7 +149,7 @@ def _control_host(state: StateFolder, config: Config) -> Iterator[Finding]:
         yield check_port(ray_address, site.ray_port, "site.ray_port")
         yield check_port(ray_address, site.ray_dashboard_port, "site.ray_dashboard_port")
     elif not site.hosts:
-        yield check_port("127.0.0.1", config.api.port, "api.port")
+        yield check_port(config.api.address, config.api.port, "api.port")
 
 
 async def _host(config: Config, host: HostPlan) -> list[Finding]:

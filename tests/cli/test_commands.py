@@ -52,7 +52,7 @@ def test_without_a_site_a_command_says_how_to_start_one(gputide, command):
         (["jobs", "submit", "--env", "NOT_SET_HERE", "--", "true"], "no such variable"),
         (["jobs", "submit", "--env", "RAY_ADDRESS=x", "--", "true"], "gputide's to set"),
         (["jobs", "submit", "--gpus", "0", "--", "true"], "MIN:MAX"),
-        (["up", "--gpus", "2", "--set", "policy.min_serving_gpus=3"], "at most 2"),
+        (["up", "--simulate", "--gpus", "2", "--set", "policy.min_serving_gpus=3"], "at most 2"),
         (["demo", "--events", "no-such-file.csv"], "no-such-file.csv"),
         (["import", "no-such-file.csv"], "no-such-file.csv"),
         (["loadtest", "--url", "localhost:1", "--rate", "1", "--duration", "1"], "http://"),
@@ -60,7 +60,7 @@ def test_without_a_site_a_command_says_how_to_start_one(gputide, command):
         (["evaluate", "--cutoff", "25/11/2011"], "2011-11-25"),
         (["models", "list"], "does not exist"),
         (["models", "promote", "v7"], "holds none"),
-        (["up", "--port=0", "--admin-port=0", "--set=api.server_key_file=none"], "cannot read"),
+        (["up", "--gpus=0", "--set=api.server_key_file=none"], "cannot read"),
         (["loadtest", "--rate", "0", "--duration", "1"], "above 0"),
     ],
 )
@@ -73,7 +73,7 @@ def test_bad_usage_exits_with_2_and_names_the_cause(gputide, arguments, cause):
 def test_a_port_in_use_is_refused_before_anything_starts(gputide, state_dir):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        result = gputide("up", "--port", 0, "--admin-port", port)
+        result = gputide("up", "--gpus=0", "--port", 0, "--admin-port", port)
     assert result.exit_code == 1
     assert f"port {port} on 127.0.0.1 is already in use" in result.stderr
     assert "--admin-port" in result.stderr
@@ -82,7 +82,7 @@ def test_a_port_in_use_is_refused_before_anything_starts(gputide, state_dir):
 
 def test_a_second_site_on_one_folder_is_refused(gputide, state_dir):
     with lock_state(StateFolder(state_dir)):
-        result = gputide("up", "--port", 0, "--admin-port", 0)
+        result = gputide("up", "--gpus=0", "--port", 0, "--admin-port", 0)
     assert result.exit_code == 1
     assert "already running" in result.stderr
 

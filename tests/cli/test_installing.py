@@ -1,15 +1,18 @@
 """`init`, `doctor`, and what `controller` and `agent` refuse before they start anything."""
 
 import asyncio
+import itertools
 import json
+import random
 import socket
 import tomllib
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from gputide.config.loading import config_of, load_config
+from gputide.config.loading import config_of, load_config, read_settings
 from gputide.config.starter import hosts_in, render
 from gputide.fabric.agent.messages import Preflight
 from gputide.fabric.drivers import loader
@@ -17,8 +20,7 @@ from gputide.fabric.drivers.base import Gpu, Inventory
 from gputide.fabric.simulator.app import create_app
 from gputide.fabric.simulator.chassis import SimulatedChassis
 from gputide.models.data.events.store import open_store
-from gputide.runtime.checks import versions
-from gputide.runtime.sockets import free_ports
+from gputide.runtime.checks import check_port, versions
 from gputide.runtime.topology import gaps, pool_of
 from gputide.tools.doctor import ask_agent
 
@@ -35,14 +37,24 @@ def chassis(tmp_path, monkeypatch):
     return chassis
 
 
+def unused_ports(count):
+    """Ports that are free on every loopback address of the site, and that stay so.
+
+    They lie below those that the kernel hands out, which any other test may be given at any time.
+    """
+    lowest_given = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    addresses = ["127.0.0.1", "127.0.0.11", "127.0.0.12"]
+    candidates = random.SystemRandom().sample(range(1024, lowest_given), 100)
+    free = (p for p in candidates if all(check_port(ip, p, "").status == "ok" for ip in addresses))
+    return list(itertools.islice(free, count))
+
+
 @pytest.fixture
 def config(gputide, tmp_path):
     """Of a whole site on loopback, whose ports are free."""
     open_store(tmp_path / "shared" / "events").close()
     ports = ["agent.port", "api.port", "site.ray_port", "site.ray_dashboard_port"]
-    settings = [
-        f"{key}={port}" for key, port in zip(ports, free_ports("127.0.0.1", 4), strict=True)
-    ]
+    settings = [f"{key}={port}" for key, port in zip(ports, unused_ports(4), strict=True)]
     settings += ["site.control_address=127.0.0.10", "site.shared_dir=shared", "admin.port=0"]
     settings += ["chassis.simulated=true"]
     written = gputide("init", URL, *HOSTS, *(f"--set={each}" for each in settings), "--json")
@@ -108,7 +120,8 @@ def test_init_keeps_an_existing_file_and_secret_and_needs_no_chassis(gputide, tm
     assert (tmp_path / "site.token").read_text() == token
 
     assert gputide("init", "--force").exit_code == 0
-    assert load_config(tmp_path / "gputide.toml").simulated
+    written = config_of(read_settings(tmp_path / "gputide.toml", []))
+    assert (written.site.hosts, written.simulated) == ((), False)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +155,9 @@ def test_doctor_names_each_fault_with_its_fix(gputide, config, chassis):
 
 
 def test_doctor_passes_a_machine_that_has_only_to_simulate(gputide, state_dir):
-    run = gputide("doctor", "--set=api.port=0", "--set=admin.port=0")
+    run = gputide(
+        "doctor", "--set=chassis.simulated=true", "--set=api.port=0", "--set=admin.port=0"
+    )
     assert (run.exit_code, state_dir.exists()) == (0, False)
 
 
@@ -186,6 +201,8 @@ def test_a_host_with_another_time_or_another_ray_fails():
         (["controller", "--set=site.shared_dir=unmounted"], "mount it on every host"),
         (["controller", "--set=tls.cert_file=a", "--set=tls.key_file=b"], "not a PEM certificate"),
         (["up", "--gpus=2"], "the config gives the GPUs"),
+        (["up", "--simulate", "--set=chassis.simulated=false"], "set chassis.simulated = true"),
+        (["controller", "--set=api.address=0.0.0.0"], "listens on its host's address"),
         (["demo"], "leave out the site's config"),
     ],
 )

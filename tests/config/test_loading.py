@@ -6,7 +6,7 @@ from datetime import time
 import pytest
 
 from gputide.base.errors import UsageError
-from gputide.config.loading import KEYS, load_config
+from gputide.config.loading import KEYS, config_of, load_config
 from tests.paths import ROOT
 
 CONFIG = '# Réglages\n[policy]\ncalm_s = 45\n\n[schedule]\nnightly = "02:30"\n'
@@ -23,6 +23,22 @@ def test_a_simulated_site_has_no_nightly_run_and_a_looser_slo():
     assert config.schedule.nightly is None
     assert config.slo.threshold_ms == 250
     assert (config.policy.min_serving_gpus, config.sim.move_s) == (0, 1)
+
+
+def test_only_a_simulated_site_has_the_looser_defaults_and_what_is_set_wins():
+    real = config_of({"policy.trial_s": 20})
+    for config, expected in (
+        (real, (False, 100, 600, 20)),
+        (real.as_simulated(), (True, 250, 10, 20)),
+        (config_of({"chassis.simulated": True}), (True, 250, 10, 5)),
+    ):
+        policy = config.policy
+        assert (
+            config.simulated,
+            config.slo.threshold_ms,
+            policy.calm_s,
+            policy.trial_s,
+        ) == expected
 
 
 def test_the_cpu_is_worth_half_a_gpu_unless_set():
@@ -72,7 +88,7 @@ def test_the_nightly_time_has_several_spellings(spelling):
         ("slo.target=99.9%", "did you mean 0.999?"),
         ("slo.target=1", "the nearest valid value is 0.99999"),
         ("policy.calm_s=-1", "the nearest valid value is 0"),
-        ("policy.calm_s=soon", "valid number; the default is 10"),
+        ("policy.calm_s=soon", "valid number; the default is 600"),
         ("policy.calm_s=nan", "finite"),
         ("policy.calm_s=true", "not a switch"),
         ("schedule.nightly=25:00", 'such as "02:00"'),

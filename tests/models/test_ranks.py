@@ -86,13 +86,3 @@ def test_real_ranks_resume_to_the_same_weights_or_alone_to_the_same_samples(data
     held_out = train_in(tmp_path / "resized", data_dir).held_out.shoppers
     seen = (tmp_path / "resized" / "seen").read_text().split()
     assert len(seen) == len(set(seen)) == 12 * 4 - held_out
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_on_a_gpu_a_run_learns_in_mixed_precision_and_resumes(tmp_path, capsys):
-    rows = [(f"user-{n}", f"item-{(n + day) % 40}", day) for n in range(80) for day in range(8)]
-    data = write_shards(tmp_path / "data", rows, shard_events=300)
-    run = (data, tmp_path / "run", Registry(tmp_path / "models"), TrainingSettings(epochs=10))
-    assert train_model(*run, device="cuda", should_stop=stop_after(2)) is None
-    assert train_model(*run, device="cuda").held_out.ndcg > 0.9
-    assert "Resuming after step 8 " in capsys.readouterr().out

@@ -3,9 +3,10 @@
 import json
 
 import pytest
+import trustme
 
 from gputide.config.loading import config_of
-from gputide.runtime import topology
+from gputide.runtime import layout, sockets, topology
 from tests.cli.test_installing import HOSTS, URL, chassis, config  # noqa: F401
 
 UP = ["up", "--port=0", "--admin-port=0", "--gpus=0"]
@@ -64,3 +65,26 @@ def test_ray_leaves_loopback_only_for_a_second_machine(host, ray):
     hosts = [{"name": "a", "address": host}]
     site = config_of({"site.control_address": "192.0.2.2", "site.hosts": hosts}).site
     assert topology.ray_address(site) == ray
+
+
+def test_one_machines_gateway_leaves_loopback_only_with_keys_and_tls_or_leave(
+    gputide, plans, tmp_path, monkeypatch
+):
+    asked = []
+    monkeypatch.setattr(
+        layout, "listen", lambda ip, *_: asked.append(ip) or sockets.listen("127.0.0.1")
+    )
+    (tmp_path / "keys").write_text("k" * 32)
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("host.pem")
+    tls = ["--set=tls.cert_file=host.pem", "--set=tls.key_file=host.pem"]
+    exposed, keys = [*UP, "--set=api.address=192.0.2.1"], "--set=api.server_key_file=keys"
+
+    for flags, words in (([PLAIN], "needs keys"), (tls, "needs keys"), ([keys], "unencrypted")):
+        run = gputide(*exposed, *flags)
+        assert (run.exit_code, words in run.stderr) == (2, True), run.stderr
+    assert asked == []
+
+    gputide(*exposed, keys, PLAIN)
+    gputide(*exposed, keys, *tls)
+    assert [plan.gateway_urls[0].partition(":")[0] for plan in plans] == ["http", "https"]
+    assert [ip for ip in asked if not ip.startswith("127.")] == ["192.0.2.1"] * 2

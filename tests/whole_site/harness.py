@@ -115,7 +115,7 @@ class SiteClient:
 
 
 class RunningSite(SiteClient):
-    """A simulated site, run by `up`."""
+    """A site run by `up`. Its GPUs are real unless the flags have `--simulate`."""
 
     def __init__(self, state_dir, *flags):
         self.state_dir = state_dir

@@ -27,6 +27,15 @@ def test_an_empty_folder_serves_the_synthetic_shop_on_the_cpu(site):
     assert site.json("status")["synthetic_model"]
 
 
+def test_it_is_real_with_the_real_slo_and_degrades_no_request(site):
+    status = site.json("status")
+    assert (status["simulated"], status["gpus"], status["chassis_url"]) == (False, [], "")
+    assert (status["slo"]["threshold_ms"], status["problems"]) == (100, [])
+    replies = [site.recommend(user_id=f"synthetic-user-{n % 50 + 1:04}") for n in range(500)]
+    assert {(reply["source"], reply["degraded"]) for reply in replies} == {("cpu", False)}
+    assert "has no chassis" in site.run("fabric", "list").stderr
+
+
 def test_a_promotion_and_a_rollback_are_served_when_their_commands_return(site):
     site.json("train", "--local", "--set=training.max_steps=2")
     with site.shoppers(rps=10):

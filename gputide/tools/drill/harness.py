@@ -95,7 +95,8 @@ class DrillSettings:
             if name not in SAFEGUARDS:
                 raise UsageError(f"--without {name!r} is not one of {', '.join(SAFEGUARDS)}")
             given |= SAFEGUARDS[name]
-        return cls(gpus, config_of(promised), config_of(given), frozenset(without))
+        held_to, run_with = (config_of(each).as_simulated() for each in (promised, given))
+        return cls(gpus, held_to, run_with, frozenset(without))
 
     @property
     def timeout_s(self) -> float:

@@ -38,5 +38,5 @@ def test_a_site_without_a_safeguard_is_held_to_the_same_promise():
 
 
 def test_a_simulated_site_has_no_more_gateways_than_hosts(gputide):
-    run = gputide("up", "--gpus=2", "--set=sim.gateways=3")
+    run = gputide("up", "--simulate", "--gpus=2", "--set=sim.gateways=3")
     assert (run.exit_code, "sim.gateways is 3" in run.output) == (2, True)

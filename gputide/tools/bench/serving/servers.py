@@ -94,7 +94,8 @@ class Gputide(Server):
         flags = [f"--state-dir={self._workload.state.root}", f"--port={port}", "--admin-port=0"]
         for key, value in self._settings.items():
             flags.append(f"--set={key}={json.dumps(value, default=str)}")
-        self.process = _start_module(self._workload, self.name, "gputide", "up", "--gpus=1", *flags)
+        up = ["gputide", "up", "--simulate", "--gpus=1"]
+        self.process = _start_module(self._workload, self.name, *up, *flags)
         for _ in self.attempts("start"):
             if self._workload.state.site_record.exists():
                 return
