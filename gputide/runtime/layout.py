@@ -6,6 +6,7 @@ result is a `Layout`, which holds the `SitePlan` that every process then reads.
 
 import contextlib
 import dataclasses
+import glob
 import os
 import shutil
 import socket
@@ -275,10 +276,11 @@ def _keep_ray_logs(scratch: Sequence[Path], kept: Path, limits: Limits) -> None:
     Links are never followed: a job may have made them, and we may be root.
     """
     found = [
-        logs
+        folder / logs
         for folder in scratch
-        for logs in folder.glob("*/session_2*/logs")
-        if not _has_link(logs, folder)
+        # Unlike `Path.glob`, it passes over a node's folder that is deleted meanwhile.
+        for logs in glob.glob("*/session_2*/logs", root_dir=folder)  # noqa: PTH207
+        if not _has_link(folder / logs, folder)
     ]
     if not found:
         return
