@@ -105,6 +105,7 @@ def _kinds(given: list[str]) -> dict[str, DiskKind]:
 
 def _diagnosis_text(found: Diagnosis) -> str:
     size = found.gpus and count(found.gpus, "simulated GPU" if found.simulated else "GPU")
+    size = "on the CPU" if size == 0 else size
     speed = found.samples_per_s and f"{figure_text(found.samples_per_s)} samples/s"
     stretch = found.seconds and f"{found.seconds:,.0f} s judged"
     verdict: dict[str, list[str]] = {
@@ -166,7 +167,7 @@ def _bars(sizes: Sequence[RunFigures]) -> str:
     rows = [
         (
             size.name,
-            size.gpus or "-",
+            "-" if size.gpus is None else size.gpus,
             size.bottleneck,
             figure_text(value),
             "█" * round(_BAR_COLUMNS * (value or 0) / most),

@@ -5,7 +5,7 @@ from pathlib import Path
 from textwrap import fill
 
 from gputide.api.diagnosis import Bottleneck, Diagnosis, RunFigures
-from gputide.base.wording import count
+from gputide.base.wording import processors
 from gputide.recording.step_files import OTHER, PHASES
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
@@ -48,16 +48,17 @@ def draw_chart(path: Path, found: Diagnosis) -> None:
     per_gpu = (values[0] or 0) / (sizes[0].gpus or 1) if unit == "samples/s" else 1
     ideal = [per_gpu * (each.gpus or 0) for each in sizes]
     label = "in proportion to the smallest run" if unit == "samples/s" else "GPUs held"
-    scaling.bar(places, ideal, 0.6, fill=False, edgecolor="#777777", linestyle="--", label=label)
+    if sizes[0].gpus != 0:
+        scaling.bar(places, ideal, 0.6, fill=False, edgecolor="#777", linestyle="--", label=label)
+        scaling.legend(loc="upper left", frameon=False)
     colours = [_COLOURS[each.bottleneck] for each in sizes]
     bars = scaling.bar(places, [each or 0 for each in values], 0.6, color=colours)
     words = [f"{figure_text(v)}\n{s.bottleneck}" for v, s in zip(values, sizes, strict=True)]
     scaling.bar_label(bars, words, padding=3, bbox={"color": "white", "pad": 1})
-    names = [f"{count(s.gpus, 'GPU') if s.gpus else '?'}\n{fill(s.name, 18)}" for s in sizes]
+    names = [f"{'?' if s.gpus is None else processors(s.gpus)}\n{fill(s.name, 18)}" for s in sizes]
     scaling.set_xticks(places, names, parse_math=False)
     scaling.set(ylabel=unit, title="Each run, and its limit")
     scaling.margins(y=0.2)
-    scaling.legend(loc="upper left", frameon=False)
     for panel in split:
         ranks, left = [f"rank {each.rank}" for each in found.ranks], [0] * len(found.ranks)
         for phase, colour in _PHASE_COLOURS.items():
@@ -68,6 +69,6 @@ def draw_chart(path: Path, found: Diagnosis) -> None:
         panel.set_title(f"The step of {found.name}", parse_math=False)
         panel.invert_yaxis()
         panel.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    simulated = " (simulated GPUs)" if found.simulated else ""
+    simulated = " (simulated GPUs)" if found.simulated and found.gpus != 0 else ""
     figure.suptitle(f"{found.name}{simulated}\n{found.summary}", parse_math=False)
     figure.savefig(path)

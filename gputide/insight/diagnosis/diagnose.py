@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gputide.api.diagnosis import Bottleneck, Cause, Diagnosis, Fix
 from gputide.base.wording import count
+from gputide.insight.diagnosis.across_hosts import across_hosts, whose_readings
 from gputide.insight.diagnosis.findings import BottleneckVerdict, Finding, Level, mean
 from gputide.insight.diagnosis.from_steps import verdict_from_steps
 from gputide.insight.diagnosis.from_telemetry import (
@@ -14,6 +15,7 @@ from gputide.insight.diagnosis.from_telemetry import (
     verdict_from_telemetry,
 )
 from gputide.insight.diagnosis.gpus import BUSY
+from gputide.insight.diagnosis.on_cpu import verdict_on_cpu
 from gputide.insight.diagnosis.runs import Run, job_runs
 
 # A run that is shorter than this, or has fewer samples, never makes a loan smaller.
@@ -31,7 +33,11 @@ _SUMMARIES: dict[Bottleneck, str] = {
     "gpu": "The GPUs are kept busy, so they set the pace.",
     "unknown": "There is not enough evidence to name the limit.",
 }
-
+_SUMMARIES_ON_CPU: dict[Bottleneck, str] = {
+    "storage": "The job waits for data to be read.",
+    "cpu": "The job has no GPU, so the CPU sets the pace.",
+    "checkpoint": "The job waits for checkpoints to be written.",
+}
 
 # A run at this share of the best speed counts as equally fast, since runs differ by chance.
 _AS_FAST = 0.95
@@ -59,12 +65,7 @@ def side_by_side(found: Sequence[Diagnosis]) -> Diagnosis:
 def diagnose(run: Run) -> Diagnosis:
     """Diagnoses one run."""
     telemetry = judge_telemetry(run)
-    if not (run.samples or run.ranks):
-        verdict = BottleneckVerdict(
-            {}, None, [], ["any recording: the job has not run for long enough"]
-        )
-    else:
-        verdict = (verdict_from_steps if run.ranks else verdict_from_telemetry)(run, telemetry)
+    verdict = _verdict(run, telemetry)
     limits = list(verdict.limits)[:2]
     bottleneck: Bottleneck = limits[0] if limits else "unknown"
     shown = {*limits, "gpu"}
@@ -76,7 +77,7 @@ def diagnose(run: Run) -> Diagnosis:
     helps, why = _one_more(run, telemetry, bottleneck, useful)
     return Diagnosis(
         bottleneck=bottleneck,
-        summary=_SUMMARIES[bottleneck],
+        summary=_summary(run, bottleneck),
         second=limits[1] if len(limits) > 1 else None,
         name=run.name,
         gpus=run.gpus,
@@ -94,8 +95,24 @@ def diagnose(run: Run) -> Diagnosis:
         one_more_gpu_helps=helps,
         one_more_gpu=why,
         useful_gpus=useful,
-        notes=list(run.notes),
+        notes=[*run.notes, *[whose_readings(run)] * run.spans_hosts],
     )
+
+
+def _verdict(run: Run, telemetry: TelemetryFindings) -> BottleneckVerdict:
+    if not (run.samples or run.ranks):
+        missing = "any recording: the job has not run for long enough"
+        return BottleneckVerdict({}, None, [], [missing])
+    if run.on_cpu:
+        return verdict_on_cpu(run, telemetry)
+    verdict = (verdict_from_steps if run.ranks else verdict_from_telemetry)(run, telemetry)
+    return across_hosts(run, verdict) if run.spans_hosts else verdict
+
+
+def _summary(run: Run, limit: Bottleneck) -> str:
+    if limit == "communication" and run.spans_hosts and run.transport == "sockets":
+        return "The GPUs wait for the exchange of gradients, which crosses hosts over TCP sockets."
+    return (_SUMMARIES | _SUMMARIES_ON_CPU if run.on_cpu else _SUMMARIES)[limit]
 
 
 def mb_per_busy_gpu(runs: Sequence[Run]) -> float | None:
@@ -108,7 +125,7 @@ def mb_per_busy_gpu(runs: Sequence[Run]) -> float | None:
             if (job := sample.job)
         )
         if (read := mean(rates)) and run.gpus and (use := diagnose(run).gpu_use):
-            return read / 1e6 / (run.gpus * use)
+            return read / 1e6 / (run.gpus * run.share_on_head * use)
     return None
 
 
@@ -131,7 +148,8 @@ def _useful_gpus(
     useful = run.gpus - (telemetry.use.unused if telemetry.use else 0)
     finding = telemetry.findings.get(limit) if limit != "unknown" and limit in _SHARED else None
     full = finding and finding.level is Level.FULL and not (run.simulated and limit == "cpu")
-    if full and verdict.gpu_use:
+    # Each further host brings disks and cores of its own.
+    if full and verdict.gpu_use and not run.spans_hosts:
         # The cap leaves room to spare, so that the resource stays the limit and nothing is lost.
         useful = min(useful, math.ceil(useful * verdict.gpu_use / BUSY))
     return useful if useful < run.gpus else None
@@ -147,6 +165,10 @@ def _one_more(
         return False, f"No: {count(useful, 'GPU')} would do the same work."
     if limit == "unknown":
         return None, "Cannot tell."
+    if run.on_cpu:
+        return (
+            (True, "Yes: it has none.") if limit == "cpu" else (False, "No: apply the fix first.")
+        )
     if run.simulated and limit in ("gpu", "cpu", "communication", "straggler"):
         return None, "Cannot tell: simulated GPUs share one machine's cores."
     if limit == "gpu":
@@ -154,6 +176,8 @@ def _one_more(
         if loaded:
             return False, f"Hardly: {loaded[0]} is at its limit too."
         return True, "Yes."
+    if limit in _SHARED and run.spans_hosts:
+        return None, "Perhaps, on a further host; but the fix costs no GPU."
     if limit in _SHARED and (found := telemetry.findings.get(limit)) and found.level < Level.LIKELY:
         return None, f"Perhaps, as {limit} was not seen to be full; but the fix costs no GPU."
     return False, "No: it would wait like the others. Apply the fix first."

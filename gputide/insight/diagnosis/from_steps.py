@@ -18,10 +18,9 @@ from gputide.insight.diagnosis.gpus import (
     RARER_CHECKPOINTS,
     SMALLER_COPIES,
 )
-from gputide.insight.diagnosis.host import LESS_WORK, MORE_CORES
+from gputide.insight.diagnosis.host import LESS_WORK, MORE_CORES, MORE_READERS
 from gputide.insight.diagnosis.runs import Rank, Run
 from gputide.recording.step_files import OTHER
-from gputide.recording.telemetry import Sample
 
 # A cause is the limit if it alone keeps the GPUs from counting as busy.
 _LIMITING = 1 - BUSY
@@ -72,7 +71,7 @@ def verdict_from_steps(run: Run, telemetry: TelemetryFindings) -> BottleneckVerd
     # Simulated GPUs keep the CPU full in any case.
     short = any(each.level >= Level.LIKELY for each in supply[: 1 if run.simulated else 2])
     costs = _step_costs(run.ranks, supply_is_short=short)
-    storage = _storage_share(run.ranks, run.steady(), telemetry.findings["storage"])
+    storage = storage_share(run, telemetry.findings["storage"])
     gap = costs.compute - telemetry.use.mean if telemetry.use else 0
     launching = gap if gap > _USE_TOLERANCE else 0
     on_disk, on_loader = (0, 0) if storage is None else (storage, 1 - storage)
@@ -151,7 +150,7 @@ def _descriptions(
     return {
         "storage": (
             f"Waiting for data while no loader runs takes {shares['storage']:.0%} of the step.",
-            "Read ahead with more readers at once, from larger files on a local NVMe.",
+            MORE_READERS,
         ),
         "cpu": (cpu, max(fixes, key=fixes.__getitem__)),
         "pcie": (f"Copies to the GPU take {shares['pcie']:.0%} of the step.", SMALLER_COPIES),
@@ -240,7 +239,7 @@ def _unqueued(rank: Rank, phase: str) -> float:
     return max(0, rank[phase].wall_s - rank[phase].queued_s)
 
 
-def _storage_share(ranks: Sequence[Rank], samples: Sequence[Sample], disk: Finding) -> float | None:
+def storage_share(run: Run, disk: Finding) -> float | None:
     """How much of the wait is storage's: the part in which no loader ran or queued for a core.
 
     Waiting for data is no proof of slow storage, as the loader may be busy decoding it.
@@ -248,7 +247,7 @@ def _storage_share(ranks: Sequence[Rank], samples: Sequence[Sample], disk: Findi
     """
     if disk.level is Level.FULL:
         return 1.0
-    jobs = [each.job for each in samples if each.job]
+    ranks, jobs = run.ranks, [each.job for each in run.steady() if each.job]
     used = mean(job.cores_used for job in jobs)
     waited = sum(rank[phase].blocked_s for rank in ranks for phase in _DATA_PHASES)
     meanwhile = sum(rank[phase].other_threads_s for rank in ranks for phase in _DATA_PHASES)
@@ -262,9 +261,9 @@ def _storage_share(ranks: Sequence[Rank], samples: Sequence[Sample], disk: Findi
         return max(0, min(reading, 1 - loading))
     if used is None:
         return 1 - min(1, loading) if loading >= 0.5 else None
-    world_size = ranks[0].world_size
-    loading += max(0, used / world_size - fmean(rank.cores for rank in ranks))
+    on_head = ranks[0].world_size * run.share_on_head or 1
+    loading += max(0, used / on_head - fmean(rank.cores for rank in ranks))
     loading *= 1 + (mean(job.cores_awaited for job in jobs) or 0) / used if used else 1
     # Many loaders that each mostly wait for the disk also add up to a busy core.
-    in_io = (mean(job.threads_in_io for job in jobs) or 0) / world_size
+    in_io = (mean(job.threads_in_io for job in jobs) or 0) / on_head
     return max(1 - loading, in_io / (in_io + loading) if in_io else 0)

@@ -1,5 +1,6 @@
 """Finds a run's bottleneck from telemetry alone: are the GPUs idle, and what is full meanwhile?"""
 
+import math
 from dataclasses import dataclass
 
 from gputide.api.diagnosis import Cause
@@ -35,9 +36,13 @@ def judge_telemetry(run: Run) -> TelemetryFindings:
     samples = run.steady()
     use = gpu_use(samples)
     gpus = run.gpus and run.gpus - (use.unused if use else 0)
-    findings = [judge_storage(samples), judge_cpu(samples, gpus)]
-    if not run.simulated:
-        findings[1:1] = [judge_pcie(samples), judge_communication(samples, gpus)]
+    findings = [
+        judge_storage(samples),
+        judge_cpu(samples, gpus and math.ceil(gpus * run.share_on_head)),
+    ]
+    if not (run.simulated or run.on_cpu):
+        pcie = judge_pcie(samples, fixed=bool(run.gpus_by_host))
+        findings[1:1] = [pcie, judge_communication(samples, gpus)]
     if use:
         findings[1:1] = [judge_checkpoint(samples, use), judge_straggler(use)]
     if not run.aligned:

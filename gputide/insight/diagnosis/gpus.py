@@ -159,14 +159,14 @@ class _Link:
     less: float
 
 
-def judge_pcie(samples: Sequence[Sample]) -> Finding:
-    """Looks for a link that is full of batches. All of them cross the host's one uplink."""
+def judge_pcie(samples: Sequence[Sample], *, fixed: bool) -> Finding:
+    """Looks for a link that is full of batches. In a chassis, all cross the host's one uplink."""
     gpus, uplinks = _gpu_links(samples), _port_links(samples, hosts=True)
     # Gradients flow equally both ways, so what a GPU receives beyond what it sends is batches.
     own = [_Link(f"the link of {g.name}", g.speed, g.more - g.less, 0) for g in gpus]
     shared = [replace(each, name=f"the uplink of {each.name}") for each in uplinks]
     assumed = []
-    if len(own) > 1 and not shared:
+    if len(own) > 1 and not (shared or fixed):
         name = "the host's uplink, if that is as fast as one GPU's link,"
         assumed = [_Link(name, max(g.speed for g in own), sum(g.more for g in own), 0)]
     narrow = _narrow(samples)
@@ -174,7 +174,8 @@ def judge_pcie(samples: Sequence[Sample]) -> Finding:
     if not (own or shared):
         if narrow:
             return Finding("pcie", Level.POSSIBLE, narrow, "measured", advice)
-        return Finding("pcie", Level.UNSEEN, "PCIe traffic, from the switch's ports or the GPUs")
+        source = "the GPUs" if fixed else "the switch's ports or the GPUs"
+        return Finding("pcie", Level.UNSEEN, f"PCIe traffic, from {source}")
     link = max([*own, *shared, *assumed], key=lambda each: each.more / each.speed)
     text = f"Copies load {link.name} with {_load(link.more, link.speed)}. {narrow}".strip()
     # FULL leads to smaller loans, which relieve only a link that the GPUs share.

@@ -32,6 +32,7 @@ _CPU_NEARLY_FULL = 0.85
 _QUEUEING = 0.25
 _LEAST_CORES_AWAITED = 0.5
 MORE_CORES = "Give the job more cores, or stop what else runs on them."
+MORE_READERS = "Read ahead with more readers at once, from larger files on a local NVMe."
 LESS_WORK = "Prepare the data once, ahead of training, or in parallel loader processes."
 
 

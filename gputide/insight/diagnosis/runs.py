@@ -129,7 +129,32 @@ class Run:
         return any(each.simulated for each in self.samples)
 
     @property
+    def on_cpu(self) -> bool:
+        """Whether it had no GPU, not even a simulated one."""
+        return any(each.num_gpus == 0 and not each.gpus for each in self.samples)
+
+    @property
+    def gpus_by_host(self) -> tuple[int, ...]:
+        """Empty unless its GPUs are known to be fixed in their hosts."""
+        return next((each.gpus_by_host for each in self.samples if each.gpus_by_host), ())
+
+    @property
+    def spans_hosts(self) -> bool:
+        return len(self.gpus_by_host) > 1
+
+    @property
+    def share_on_head(self) -> float:
+        """The share of its GPUs on the one host whose disks and cores were recorded."""
+        return self.gpus_by_host[0] / (sum(self.gpus_by_host) or 1) if self.spans_hosts else 1
+
+    @property
+    def transport(self) -> str | None:
+        return next((each.transport for each in reversed(self.samples) if each.transport), None)
+
+    @property
     def gpus(self) -> int | None:
+        if self.on_cpu:
+            return 0
         given = max((each.num_gpus or 0 for each in self.samples), default=0)
         seen = max((len(each.gpus) for each in self.samples), default=0)
         return given or seen or (self.ranks[0].world_size if self.ranks else None)
@@ -141,7 +166,7 @@ class Run:
             return [each for each in self.samples if each.time and start < each.time <= end]
         if any(gpu.utilization is not None for each in self.samples for gpu in each.gpus):
             return _while_gpus_work(self.samples)
-        if self.simulated and (began := self.samples[0].time):
+        if (self.simulated or self.on_cpu) and (began := self.samples[0].time):
             return [each for each in self.samples if (each.time or 0) >= began + _START_UP_S]
         return self.samples
 
@@ -188,8 +213,12 @@ def runs_of(
         # A script may train twice, or Ray Train start its workers again.
         ranks = max(within, key=lambda each: each[0].seconds, default=())
         runs.append(Run(f"{name}, attempt {attempt}" if len(attempts) > 1 else name, own, ranks))
-    simulated = [Sample(simulated=True)] if any(each.simulated for each in samples) else []
-    runs += [Run(name, simulated, ranks) for ranks in unplaced]
+    # Steps at whose time no sample was taken are still of the same kind of site.
+    kind = Sample(
+        simulated=any(each.simulated for each in samples),
+        num_gpus=0 if samples and all(each.num_gpus == 0 for each in samples) else None,
+    )
+    runs += [Run(name, [] if kind == Sample() else [kind], ranks) for ranks in unplaced]
     runs.sort(key=lambda run: run.ranks[0].start if run.ranks else run.samples[0].time or 0)
     return runs or [Run(name)]
 
