@@ -18,7 +18,7 @@ class GpuHours(BaseModel):
 
     lent: float
     useful: float
-    # Moving there and back, and waiting for a job to start.
+    # Changing between serving and training, and waiting for a job to start.
     overhead: float
     # Not yet saved when its job was killed.
     unsaved: float
@@ -46,7 +46,12 @@ class JobFigures(BaseModel):
     state: str
     reason: str
     attempts: int
+    ran_s: float
+    # It is 0 for a job that ran on the CPU.
     most_gpus: int
+    # As in `Job`: of its latest attempt.
+    hosts: list[str]
+    transport: str | None
     gpu_hours: float
     useful_gpu_hours: float
     lost: LostWork
@@ -66,6 +71,10 @@ class JobWait(BaseModel):
 class RecallFigures(BaseModel):
     time: datetime
     reason: str
+    # The jobs that were running on its GPUs.
+    jobs: list[str] = []
+    # Empty for a recall by 0.3.0.
+    gpu_ids: list[str] = []
     # These are None if the recall has not ended, or if no controller saw its end.
     gpus: int | None = None
     serving: int | None = None
@@ -160,6 +169,8 @@ class Load(BaseModel):
 
 class LendingReport(BaseModel):
     simulated: bool | None
+    # The site was seen to have no GPU throughout the period.
+    cpu_only: bool
     # The period, in the shop's time zone.
     since: datetime
     until: datetime

@@ -4,6 +4,9 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
+# On a site with no GPU, the timeline has one row of this name. It trains while a retraining runs.
+CPU = "cpu"
+
 
 class RequestCounts(BaseModel):
     requests: int

@@ -26,7 +26,7 @@ _NARROWEST = 60
 _LONGEST_COLUMN = 26
 
 _SIMULATED = (
-    "The GPUs and the switch are simulated. Use, memory and traffic are those of the processes\n"
+    "The GPUs and any switch are simulated. Use, memory and traffic are those of the processes\n"
     "that work on the CPU in their place; power and temperature come from a model of an A100."
 )
 
@@ -148,7 +148,7 @@ def telemetry_tables(found: Telemetry) -> str:
         ("HOST", "CPU MEMORY READ WRITTEN PROBLEM", hosts),
     ]
     shown = [text.table([[first, *rest.split()], *rows]) for first, rest, rows in sections if rows]
-    return "\n\n".join([*shown, *[_SIMULATED] * found.simulated])
+    return "\n\n".join([*shown, *[_SIMULATED] * bool(found.simulated and gpus)])
 
 
 def _gpu(gpu: GpuReading) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Works out a report's figures from the records. It reads no file and no clock."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from gputide.api.diagnosis import Diagnosis
@@ -14,6 +15,7 @@ from gputide.api.report import (
     PoolUse,
     Stint,
 )
+from gputide.api.telemetry import CPU
 from gputide.insight.report import incidents
 from gputide.insight.report.history import (
     Attempt,
@@ -34,6 +36,7 @@ from gputide.lending.season import SLOT_S
 _LAG_S = 15
 
 _MOST_GPUS = 1024
+_NO_GPU = "the site has no GPU"
 
 
 class Records(NamedTuple):
@@ -59,7 +62,9 @@ def compose(records: Records, period: Span, basis: Basis) -> LendingReport:
     hours = gpu_hours(loans, history.attempts, period)
     waits = incidents.job_waits(history.entries, recorded.parts_in(on_record))
     load = telemetry.load or _load_in_slots(history.load_slots, period)
-    pools = _pools(records, load, period, loans)
+    stints = _cut(telemetry.stints, period)
+    cpu_only = {stint.gpu for stint in stints} == {CPU}
+    pools = _NO_GPU if cpu_only else _pools(records, load, period, loans)
     budget = period_budget(telemetry.answers, telemetry.answers_while_lent, settings.slo.target)
     forecast = forecast_error(telemetry.totals)
     simulated = [
@@ -75,12 +80,13 @@ def compose(records: Records, period: Span, basis: Basis) -> LendingReport:
     )
     report = LendingReport(
         simulated=next((each for each in simulated if each is not None), None),
+        cpu_only=cpu_only,
         since=moment(period.start).astimezone(settings.schedule.zone),
         until=moment(period.end).astimezone(settings.schedule.zone),
         timezone=settings.schedule.timezone,
         basis=basis,
         gpu_hours=hours,
-        why_no_loan=None if hours.lent else why_no_loan,
+        why_no_loan=None if hours.lent else _NO_GPU if cpu_only else why_no_loan,
         lost=lost_work(history.attempts, period),
         budget=budget,
         forecast=forecast,
@@ -103,7 +109,7 @@ def compose(records: Records, period: Span, basis: Basis) -> LendingReport:
                 history.loans,
                 before_telemetry.within(recorded).parts_in(on_record),
             ),
-            *_cut(telemetry.stints, period),
+            *stints,
         ],
         load=load,
         entries=entries,
@@ -142,7 +148,7 @@ def _unrecorded(
     seen, telemetry = [each.span for each in ran if not each.unseen], _spans(stints)
     return [
         *(part for span in down for part in span.without(seen)),
-        *(part for each in ran if each.gap for part in each.gap.without(telemetry)),
+        *(part for each in ran if each.gap for part in each.gap.without([*telemetry, *seen])),
     ]
 
 
@@ -258,7 +264,8 @@ def _compare_pools(
         return None
     seconds = sum(step.seconds for step, _ in known)
     ran = [(each.gpus, each.span.shared_s(step for step, _ in known)) for each in attempts]
-    training = max((size for size, ran_s in ran if ran_s), default=0)
+    counted = (each for each, (_, ran_s) in zip(attempts, ran, strict=True) if ran_s)
+    training = _most_at_once(counted)
     trained_s = sum(size * ran_s for size, ran_s in ran)
     # What the serving pool would leave to the gateways' CPUs is no GPU's work, on either side.
     served = [(step, step.seconds * min(rps / gpu_rps, serving)) for step, rps in known]
@@ -279,6 +286,12 @@ def _compare_pools(
         serving=use(serving, served_s),
         training=use(training, trained_s),
     )
+
+
+def _most_at_once(attempts: Iterable[Attempt]) -> int:
+    """The most GPUs on which jobs ran at one time."""
+    changes = [edge for a in attempts for edge in ((a.span.start, a.gpus), (a.span.end, -a.gpus))]
+    return max(accumulate(change for _, change in sorted(changes)), default=0)
 
 
 def _gpus_for(rps: float, facts: Mapping[str, float], settings: ReportSettings) -> int | None:

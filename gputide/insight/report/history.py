@@ -4,7 +4,7 @@
 """
 
 import math
-from bisect import bisect
+from bisect import bisect, bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,25 +14,23 @@ from gputide.api.jobs import Job
 from gputide.api.report import GpuHours, JobFigures, LostWork, RecallFigures, Stint
 from gputide.controller.journal.entries import JournalEntry
 from gputide.controller.journal.events import (
+    Decided,
     GpuArrived,
     GpuQuarantined,
     JobRequeued,
     JobStarted,
-    RecallTimed,
     WorkLost,
 )
 from gputide.insight.report.period import HOUR_S, Span, moment
+from gputide.insight.report.recalls import ATTEMPT_ENDS, read_recalls
 
 # A recall's time is rounded, and ends with its last GPU's arrival.
 _ROUNDING_S = 0.01
 
-# 0.3.0 rounded a recall's seconds, and the history's clock is not the timer's.
-_RECALL_SLACK_S = 2
-
 
 @dataclass
 class Attempt:
-    """One run of a job on lent GPUs, and how much of its work was kept."""
+    """One run of a job, and how much of its work was kept."""
 
     job: Job
     gpus: int
@@ -69,7 +67,7 @@ class Loan(NamedTuple):
     gpu: str
     # From the decision to lend it until it served again.
     span: Span
-    # From its arrival on the training host until its recall.
+    # From when it was ready to train until its recall.
     training: Span
     # When it served again. After a stop of the site, `span` ends earlier: at its last sign of use.
     home: float
@@ -96,7 +94,7 @@ class History:
         now: float | None,
     ) -> "History":
         """Works out the attempts, recalls and loans. `now` is None if the site is down."""
-        attempts, recalls = _read_attempts(jobs, entries, now), _read_recalls(entries)
+        attempts, recalls = _read_attempts(jobs, entries, now), read_recalls(entries)
         loans = _read_loans(entries, recalls, attempts, now)
         return cls(entries, jobs, attempts, recalls, loans, load_slots, facts)
 
@@ -128,8 +126,9 @@ def job_figures(job: Job, attempts: Iterable[Attempt], period: Span) -> JobFigur
     own = [each for each in attempts if each.job.id == job.id]
     ran, hours = [each for each in own if each.span.within(period).seconds], _hours(own, period)
     return JobFigures(
-        **job.model_dump(include={"id", "name", "state", "reason"}),
+        **job.model_dump(include={"id", "name", "state", "reason", "hosts", "transport"}),
         attempts=len(ran),
+        ran_s=round(period.shared_s(each.span for each in ran), 1),
         most_gpus=max((each.gpus for each in ran), default=0),
         gpu_hours=round(sum(hours.values()), 6),
         useful_gpu_hours=round(hours.get("useful", 0), 6),
@@ -180,7 +179,7 @@ def _attempts_of(job: Job, entries: Sequence[JournalEntry], now: float | None) -
         time, event = entry.time.timestamp(), entry.event
         if isinstance(event, JobStarted):
             running = Attempt(job, event.gpus, Span(time, now or float("inf")))
-        elif running and entry.code in ("queued", "succeeded", "failed", "cancelled"):
+        elif running and entry.code in ATTEMPT_ENDS:
             running.span = Span(running.span.start, time)
             if isinstance(event, JobRequeued):
                 running.killed, running.unseen = event.stop != "saved", event.stop == "unseen"
@@ -222,27 +221,31 @@ def _read_loans(
 ) -> list[Loan]:
     """Each GPU's loans. `now` is None if the site is down."""
     away: dict[str, tuple[float, float]] = {}
-    loans, lent_at = [], None
-    ways_home = [_way_home(recall) for recall in recalls]
+    # When each GPU that has not served since was first lent. 0.3.0's last lend stands under None.
+    lent_at: dict[str | None, float] = {}
+    loans, starts = [], [recall.time.timestamp() for recall in recalls]
 
     def end(gpu: str, time: float, *, goes_on: bool) -> Loan:
         (left, arrived), home = away.pop(gpu), time
-        begun = ways_home[bisect(ways_home, (left,)) : bisect(ways_home, (time, math.inf))]
-        recalled = max((way.start for way in begun if time <= way.end), default=None)
+        since = slice(bisect_left(starts, left), bisect(starts, time))
+        own = (_way_home(each) for each in recalls[since] if gpu in (each.gpu_ids or [gpu]))
+        recalled = max((way.start for way in own if time <= way.end), default=None)
         if recalled is None and not goes_on:
             # The site may have been down for days, so the loan ends at its last sign of use.
             worked = [each.span.end for each in attempts if arrived <= each.span.start <= time]
-            time = min(time, max([arrived, *worked, *(way.start for way in begun)]))
+            time = min(time, max([arrived, *worked, *starts[since]]))
         return Loan(gpu, Span(left, time), Span(arrived, max(arrived, recalled or time)), home)
 
     for entry in entries:
         time, gpu = entry.time.timestamp(), _settled_gpu(entry)
-        if entry.action == "lend" and entry.code in ("calm", "ungated"):
-            lent_at = time
+        if isinstance(lend := entry.event, Decided) and lend.code in ("calm", "ungated"):
+            lent_at |= {each: lent_at.get(each, time) for each in lend.gpu_ids} or {None: time}
         elif gpu and entry.code == "training":
-            away.setdefault(gpu, (lent_at or time, time))
-        elif gpu in away:
-            loans.append(end(gpu, time, goes_on=False))
+            away.setdefault(gpu, (lent_at.get(gpu) or lent_at.get(None) or time, time))
+        elif gpu:
+            lent_at.pop(gpu, None)
+            if gpu in away:
+                loans.append(end(gpu, time, goes_on=False))
     return loans + [end(gpu, now or math.inf, goes_on=now is not None) for gpu in list(away)]
 
 
@@ -254,37 +257,3 @@ def _settled_gpu(entry: JournalEntry) -> str | None:
 def _way_home(recall: RecallFigures) -> Span:
     start = recall.time.timestamp()
     return Span(start, start + (recall.took_s or 0) + _ROUNDING_S)
-
-
-def _read_recalls(entries: Iterable[JournalEntry]) -> list[RecallFigures]:
-    """Each recall with its reason and its times, oldest first."""
-    under_way: list[JournalEntry] = []
-    recalls = []
-    for entry in entries:
-        if entry.action == "recall":
-            under_way.append(entry)
-        elif isinstance(done := entry.event, RecallTimed) and done.ended:
-            recalls.append(_ended_recall(entry, done, under_way))
-    recalls += [RecallFigures(time=entry.time, reason=entry.reason) for entry in under_way]
-    return sorted(recalls, key=lambda recall: recall.time)
-
-
-def _ended_recall(
-    entry: JournalEntry, done: RecallTimed, under_way: list[JournalEntry]
-) -> RecallFigures:
-    began, reason = entry.time.timestamp() - done.took_s, "taken over from an earlier controller"
-    nearest = min(under_way, key=lambda each: abs(each.time.timestamp() - began), default=None)
-    if nearest and abs(nearest.time.timestamp() - began) <= _RECALL_SLACK_S:
-        under_way.remove(nearest)
-        began, reason = nearest.time.timestamp(), nearest.reason
-    took_s = round(entry.time.timestamp() - began, 2)
-    return RecallFigures(
-        time=moment(began),
-        reason=reason,
-        gpus=done.gpus,
-        serving=done.serving,
-        took_s=took_s,
-        deadline_s=done.deadline_s,
-        on_time=done.serving == done.gpus and took_s <= done.deadline_s,
-        phases_s=done.phases_s,
-    )

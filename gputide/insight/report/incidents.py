@@ -57,10 +57,11 @@ def job_waits(entries: Iterable[JournalEntry], on_record: Sequence[Span]) -> lis
     found: dict[tuple[str, str], JobWait] = {}
     for (start, decision), end in zip(decisions, ends, strict=False):
         seconds = Span(start, end).shared_s(on_record)
-        if decision.action == "hold" and decision.code not in _NO_WAIT and seconds > 0:
-            cause = decision.code, decision.cause
+        code = decision.refusal or decision.code
+        if decision.action == "hold" and code not in _NO_WAIT and seconds > 0:
+            cause = code, decision.cause
             seconds += found[cause].seconds if cause in found else 0
-            found[cause] = JobWait(code=decision.code, seconds=seconds, reason=decision.reason)
+            found[cause] = JobWait(code=code, seconds=seconds, reason=decision.reason)
     return sorted(found.values(), key=lambda wait: -wait.seconds)
 
 

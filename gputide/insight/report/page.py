@@ -19,13 +19,14 @@ from gputide.loadtest.page import Html, chart, element, facts, page, table, tile
 _USES = {"serving": SERVING, "moving": ORANGE, "training": TRAINING, "quarantined": RED}
 _PHASES = {
     "stop job": (TRAINING, ("stop job",)),
-    "leave host": (BLUE, ("stop routing", "end lease", "release")),
+    "free the GPU": (BLUE, ("stop routing", "end lease", "release")),
     WAITING: ("#BBB", (WAITING,)),
     "detach, attach": (ORANGE, ("detach", "attach")),
     "start serving": (SERVING, ("see GPU", "start ranker")),
 }
 _TICKS_S = (5, 15, 30, 60, 120, 300, 900, 1800, *(HOUR_S * hours for hours in (1, 2, 3, 6, 12)))
 _MOST_RECALLS = 20
+_ROOMY_ROWS = 16
 _LONGEST_NAME = 14
 
 
@@ -44,8 +45,10 @@ def _parts(report: LendingReport) -> Iterator[Html]:
     yield facts(words.summary(report))
     yield from _sections(sections.pop("incidents"))
     if report.stints or report.load:
-        yield element("h2", "GPUs and load" + (" (simulated)" if report.simulated else ""))
-        yield drawn("Each GPU's use, and load against forecast and capacity", _over_time)
+        whose = "The CPU's use" if report.cpu_only else "Each GPU's use"
+        heading = "GPUs and load" + (" (simulated)" if report.simulated else "")
+        yield element("h2", "Retraining and load" if report.cpu_only else heading)
+        yield drawn(f"{whose}, and load against forecast and capacity", _over_time)
         yield element("p", "A gap is a time of which nothing is known.", "note")
     for name, some in sections.items():
         timed = name == "recalls" and _timed_recalls(report)
@@ -64,10 +67,14 @@ def _sections(sections: Sequence[words.Section], above: Sequence[Html] = ()) -> 
 def _headlines(report: LendingReport) -> list[tuple[str, str]]:
     hours, budget, recalls = report.gpu_hours, report.budget, report.recalls
     on_time = f"{sum(bool(recall.on_time) for recall in recalls)} of {len(recalls)}"
+    spent = percent(budget.spent) if budget else "unknown", "error budget spent"
+    if report.cpu_only:
+        ran_s = sum(job.ran_s for job in report.jobs)
+        return [(words.duration(ran_s) if ran_s else "none", "retraining on the CPU"), spent]
     return [
         (amount(hours.lent), "GPU-hours lent"),
         (amount(hours.useful), "GPU-hours useful"),
-        (percent(budget.spent) if budget else "unknown", "error budget spent"),
+        spent,
         (on_time, "recalls on time") if recalls else ("0", "recalls"),
     ]
 
@@ -75,7 +82,8 @@ def _headlines(report: LendingReport) -> list[tuple[str, str]]:
 def _over_time(report: LendingReport, *, phone: bool) -> str:
     """Draws each GPU's use, above the load."""
     gpus = sorted({stint.gpu for stint in report.stints}, key=lambda name: (len(name), name))
-    heights = [0.3 + 0.24 * len(gpus)] * bool(gpus) + [2.2] * bool(report.load)
+    row = 0.24 if len(gpus) <= _ROOMY_ROWS else 0.16  # inches
+    heights = [0.3 + row * len(gpus)] * bool(gpus) + [2.2] * bool(report.load)
     figure = _figure(sum(heights) + 0.45 * len(heights) + 0.3, phone=phone)
     panels = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
     if gpus:
@@ -94,7 +102,8 @@ def _recall_phases(report: LendingReport, *, phone: bool) -> str:
     drawn = [end_to_end(recall) for recall in recalls]
     for name, (colour, phases) in _PHASES.items():
         widths = [sum(times.get(phase, 0) for phase in phases) for times in drawn]
-        panel.barh(rows, widths, 0.6, left=left, color=colour, label=name)
+        if any(widths):
+            panel.barh(rows, widths, 0.6, left=left, color=colour, label=name)
         left = [a + b for a, b in zip(left, widths, strict=True)]
     took, deadlines = [r.took_s or 0 for r in recalls], [r.deadline_s or 0 for r in recalls]
     panel.plot(took, rows, "D", color="black", markersize=5, label="all serving")
@@ -142,7 +151,7 @@ def _timeline(panel: Axes, gpus: Sequence[str], stints: Sequence[Stint]) -> None
         if used := [stint for stint in stints if stint.use == use]:
             rows = [gpus.index(stint.gpu) for stint in used]
             starts, ends = [s.start.timestamp() for s in used], [s.end.timestamp() for s in used]
-            panel.hlines(rows, starts, ends, color=colour, linewidth=11, label=use)
+            panel.hlines(rows, starts, ends, color=colour, linewidth=10, label=use)
     panel.set_yticks(range(len(gpus)), [gpu[-_LONGEST_NAME:] for gpu in gpus], parse_math=False)
     panel.set_ylim(len(gpus) - 0.4, -0.6)
 

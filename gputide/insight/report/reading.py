@@ -133,10 +133,10 @@ def _event(registry: Registry, promotion: Promotion) -> ModelEvent:
 
 
 def _diagnoses(state: StateFolder, history: History, period: Span) -> dict[str, Diagnosis]:
-    """Diagnoses the jobs that had the most GPU time in the period."""
+    """Diagnoses the jobs that had the most time in the period. The CPU counts as one GPU."""
     used: Counter[str] = Counter()
     for attempt in history.attempts:
-        used.update({attempt.job.id: attempt.gpus * attempt.span.within(period).seconds})
+        used.update({attempt.job.id: (attempt.gpus or 1) * attempt.span.within(period).seconds})
     found = {}
     for job_id, _ in (+used).most_common(_MOST_DIAGNOSES):
         try:

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from gputide.api.report import (
     ForecastError,
     GpuHours,
+    JobFigures,
     LendingReport,
     LostWork,
     ModelEvent,
@@ -30,12 +31,13 @@ _BASES = {
 }
 _FATES = {
     "useful": ("Useful", "a job ran, and its work was kept"),
-    "overhead": ("Overhead", "moving there and back, and waiting for a job to start"),
+    "overhead": ("Overhead", "changing to training and back, and waiting for a job to start"),
     "unsaved": ("Unsaved", "not yet saved when the job was killed"),
     "failed": ("Failed", "the job failed or was cancelled"),
     "rejected": ("Rejected", "the retrained model was not promoted"),
     "unknown": ("Unknown", "the job was cut off, and what it had saved was not measured"),
 }
+_OF_LENDING = ("GPU-hours", "Recalls", "GPU use")
 _MOST_ROWS = 20
 _Clock = Callable[[datetime], str]
 
@@ -60,8 +62,9 @@ def _clock_of(report: LendingReport) -> _Clock:
 
 
 def title(report: LendingReport) -> str:
-    name = "GPU report" if report.basis == "given" else "The last night"
-    return name + (" (simulated GPUs)" if report.simulated else "")
+    given = "Report" if report.cpu_only else "GPU report"
+    name = given if report.basis == "given" else "The last night"
+    return name + (" (simulated GPUs)" if report.simulated and not report.cpu_only else "")
 
 
 def period(report: LendingReport) -> str:
@@ -77,8 +80,9 @@ def summary(report: LendingReport) -> list[tuple[str, str]]:
         return f"unknown: {report.unknown[field]}" if value is None else in_words(value)
 
     wrong = count(len(report.incidents), "incident") if report.incidents else "nothing on record"
-    return [
-        ("Hardware", known("simulated", lambda simulated: "simulated" if simulated else "real")),
+    hardware = known("simulated", lambda simulated: "simulated" if simulated else "real")
+    rows = [
+        ("Hardware", hardware + (", with no GPU" if report.cpu_only else "")),
         ("GPU-hours", _gpu_hours_text(report.gpu_hours, report.why_no_loan)),
         ("Work lost", _lost_text(report.lost)),
         *([("Requests", _requests_text(report.budget))] if report.budget else []),
@@ -90,6 +94,7 @@ def summary(report: LendingReport) -> list[tuple[str, str]]:
         ("Controller down", known("controller_down_s", lambda s: duration(s) if s else "never")),
         ("Went wrong", wrong),
     ]
+    return [row for row in rows if not (report.cpu_only and row[0] in _OF_LENDING)]
 
 
 def sections(report: LendingReport) -> dict[str, list[Section]]:
@@ -128,7 +133,7 @@ def _gpu_hours(report: LendingReport) -> Section:
 
 def _recalls(report: LendingReport, clock: _Clock) -> Section:
     rows = [
-        (clock(each.time), _outcome_text(each), each.reason, _phases_text(each))
+        (clock(each.time), _outcome_text(each), _why_text(each), _phases_text(each))
         for each in report.recalls
     ]
     note = "Each phase has the time of the GPU that was slowest in it. Brief ones are left out."
@@ -137,15 +142,12 @@ def _recalls(report: LendingReport, clock: _Clock) -> Section:
 
 def _jobs(report: LendingReport) -> list[Section]:
     found = []
-    for job in sorted(report.jobs, key=lambda job: -job.gpu_hours)[:_MOST_ROWS]:
-        ran = (
-            f"{amount(job.gpu_hours)} GPU-hours, {amount(job.useful_gpu_hours)} useful, in "
-            f"{count(job.attempts, 'attempt')} on up to {count(job.most_gpus, 'GPU')}"
-        )
+    for job in sorted(report.jobs, key=lambda job: (-job.gpu_hours, -job.ran_s))[:_MOST_ROWS]:
         rows = {
             "State": job.state,
             "Reason": job.reason,
-            "Ran": ran if job.attempts else "not in this period",
+            "Ran": _ran_text(job),
+            "Hosts": _hosts_text(job) if len(job.hosts) > 1 else None,
             "Work lost": _lost_text(job.lost) if job.lost.attempts else None,
             "Bottleneck": job.diagnosis,
             "To speed it up": job.advice,
@@ -183,9 +185,9 @@ def _pools(report: LendingReport) -> Section:
     note = (
         f"The serving pool is the fewest GPUs that, with the gateways' CPUs, hold the peak of "
         f"{pools.peak_rps:,g} req/s within the SLO, with none to spare. The training pool is the "
-        f"most that a job had. Busy is a job running, or requests at {pools.gpu_rps:,g} a second "
-        f"for each GPU, over the {duration(pools.compared_s)} of known load. It is calculated, "
-        "and is not the GPUs' own utilization."
+        f"most that jobs had at once. Busy is a job running, or requests at {pools.gpu_rps:,g} a "
+        f"second for each GPU, over the {duration(pools.compared_s)} of known load. It is "
+        "calculated, and is not the GPUs' own utilization."
     )
     return Section("Against separate pools", rows, note=note)
 
@@ -196,6 +198,27 @@ def _gpu_hours_text(hours: GpuHours, why_no_loan: str | None) -> str:
     share = percent(hours.useful / hours.lent)
     unknown = f", {amount(hours.unknown)} unknown" if hours.unknown else ""
     return f"{amount(hours.lent)} lent, {amount(hours.useful)} useful ({share}){unknown}"
+
+
+def _ran_text(job: JobFigures) -> str:
+    if not job.attempts:
+        return "not in this period"
+    attempts = count(job.attempts, "attempt")
+    if not job.most_gpus:
+        return f"{duration(job.ran_s)} on the CPU, in {attempts}"
+    return (
+        f"{amount(job.gpu_hours)} GPU-hours, {amount(job.useful_gpu_hours)} useful, in "
+        f"{attempts} on up to {count(job.most_gpus, 'GPU')}"
+    )
+
+
+def _hosts_text(job: JobFigures) -> str:
+    over = {"rdma": ", over RDMA", "sockets": ", over TCP sockets"}.get(job.transport or "", "")
+    return ", ".join(job.hosts) + over
+
+
+def _why_text(recall: RecallFigures) -> str:
+    return recall.reason + (f"; it stopped {', '.join(recall.jobs)}" if recall.jobs else "")
 
 
 def _lost_text(work: LostWork) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from gputide.api.telemetry import CPU
 from gputide.base.side_thread import SideThread
 from gputide.config.state import StateFolder
 from gputide.controller.loop import Controller
@@ -194,6 +195,9 @@ class _Sampler:
             loan = borrowers.get(mover) if mover.use == "training" else None
             job = loan.job.id if loan else None
             self.stints.see(now_s, mover.gpu.id, mover.use, mover.host, job)
+        if not movers:
+            job = next(iter(self._controller.runner.loans), None)
+            self.stints.see(now_s, CPU, "training" if job else "serving", None, job)
         for use in ("serving", "training"):
             batch.add("site", "site", f"{use}_gpus", sum(mover.use == use for mover in movers))
 
