@@ -13,7 +13,7 @@ import signal
 import sys
 import tempfile
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path
 
 import psutil
@@ -56,11 +56,25 @@ def send(number: signal.Signals, pid: int) -> None:
 
 def replica_in(lease_pid: int) -> int:
     """The ranker, among the processes of its lease."""
-    for process in psutil.Process(lease_pid).children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            if " ".join(process.cmdline()).startswith("ray::ServeReplica"):
-                return process.pid
+    if pid := _descendant(lease_pid, "ray::ServeReplica"):
+        return pid
     raise GputideError(f"the lease with process {lease_pid} runs no ranker")
+
+
+def head_among(lease_pids: Iterable[int]) -> int:
+    """The head of a loan's Ray cluster, among the processes of its leases."""
+    for lease_pid in lease_pids:
+        if pid := _descendant(lease_pid, "gcs_server"):
+            return pid
+    raise GputideError("no training lease runs a Ray head")
+
+
+def _descendant(ancestor: int, program: str) -> int | None:
+    for process in psutil.Process(ancestor).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if any(Path(name).name.startswith(program) for name in process.cmdline()[:1]):
+                return process.pid
+    return None
 
 
 def has_ended(pid: int) -> bool:

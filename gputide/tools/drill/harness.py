@@ -1,30 +1,37 @@
 """What a scenario works with: the drill's settings, and a site under load to act on and observe."""
 
 import asyncio
+import contextlib
 import inspect
 import signal
 import sys
 import time
-from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import httpx
-
-from gputide.api.client import AdminClient
 from gputide.api.jobs import Job, Submission
 from gputide.api.overrides import OverrideEnding, OverrideRequest
-from gputide.api.status import Status
+from gputide.api.status import GpuStatus, Status
 from gputide.base.errors import GputideError, UsageError
+from gputide.base.wording import count
 from gputide.config.loading import config_of
-from gputide.config.plan import Pool, SitePlan
+from gputide.config.plan import SitePlan
 from gputide.config.schema import Config
-from gputide.models.data.events.store import open_store
+from gputide.fabric.drivers.base import NO_CHASSIS
 from gputide.tools.drill import faults
+from gputide.tools.drill.observer import Observer, health_problems
 from gputide.tools.drill.rules import Observation, RecallDue, ScenarioRecord
-from gputide.tools.drill.traffic import TIMEOUT_S, Balancer, Traffic
+from gputide.tools.drill.traffic import Balancer, Traffic
 
 _DAY_S = 86_400
 _LEAST_TIMEOUT_S = 60
@@ -37,9 +44,11 @@ _DEFAULTS = {
     "policy.trial_s": 2,
     "policy.job_stop_s": 10,
 }
+# With no chassis, a site has as many hosts as gateways, unless it is given a number.
+_HOSTS = 2
 # The sections that a user may set. None names an address, a folder or a secret of a real site.
 _OPEN_SECTIONS = ("policy", "slo", "sim")
-# The scenarios need every GPU lent, two gateways, and devices of a known capacity.
+# The scenarios need every GPU lent, and known gateways and devices of a known capacity.
 _FIXED = ("policy.min_serving_gpus", "policy.shadow", "sim.gateways", "sim.pacing")
 
 # The settings that switch each off. Restarts are the drill's own doing, as the site's supervisor.
@@ -83,13 +92,18 @@ class DrillSettings:
     def of(
         cls, gpus: int, settings: Mapping[str, Any], without: Collection[str]
     ) -> "DrillSettings":
-        for key in settings:
-            if key.partition(".")[0] not in _OPEN_SECTIONS or key in _FIXED:
+        for key, value in settings.items():
+            is_open = key.partition(".")[0] in _OPEN_SECTIONS and key not in _FIXED
+            if not (is_open or (key, value) == ("chassis.driver", NO_CHASSIS)):
                 raise UsageError(
                     f"a drill runs a simulated site of its own, and takes no {key}; leave out the "
-                    "site's config, and --set only what you want to try of policy, slo and sim"
+                    "site's config, and --set only chassis.driver=none, or what you want to try "
+                    "of policy, slo and sim"
                 )
         promised = {**_DEFAULTS, **settings}
+        if "chassis.driver" in settings:
+            hosts = config_of(settings).sim.hosts or _HOSTS
+            promised |= {"sim.hosts": hosts, "sim.gateways": min(hosts, _HOSTS)}
         given = dict(promised)
         for name in without:
             if name not in SAFEGUARDS:
@@ -105,6 +119,14 @@ class DrillSettings:
         return max(policy.recall_deadline_s, _LEAST_TIMEOUT_S) + 2 * policy.calm_s + policy.trial_s
 
     @property
+    def has_chassis(self) -> bool:
+        return self.config.chassis.moves_gpus
+
+    @property
+    def hosts(self) -> int:
+        return self.config.sim.hosts or self.gpus
+
+    @property
     def quiet_rps(self) -> float:
         return self._cpus_rps / 4
 
@@ -116,57 +138,6 @@ class DrillSettings:
     @property
     def _cpus_rps(self) -> float:
         return self.config.sim.gateways * self.config.sim.gateway_rps
-
-
-class Observer:
-    """Looks at a site as an outsider can: through its APIs, the hosts' buses and the store."""
-
-    def __init__(self, plan: SitePlan, http: httpx.AsyncClient) -> None:
-        self.admin = AdminClient.connect(plan.admin_url, plan.state.admin_token.read_text())
-        self._plan = plan
-        self._http = http
-
-    async def status(self) -> Status | None:
-        try:
-            return await asyncio.to_thread(self.admin.status)
-        except GputideError:
-            return None
-
-    async def owners(self) -> dict[str, str]:
-        names = {gpu.uuid: gpu.id for gpu in self._plan.pool.gpus}
-        owners: dict[str, str] = {}
-        for host in self._plan.hosts:
-            on_its_bus = await self._sim("GET", f"hosts/{host.name}/gpus")
-            owners |= {names[uuid]: host.name for uuid in on_its_bus}
-        return owners
-
-    async def violations(self) -> list[str]:
-        return [f"{each['gpu']}: {each['reason']}" for each in await self._sim("GET", "violations")]
-
-    async def set_chassis_faults(self, faults: Mapping[str, object]) -> None:
-        await self._sim("PATCH", "faults", faults)
-
-    def stored_events(self) -> Counter[str]:
-        with open_store(self._plan.state.events) as store:
-            return Counter(str(e.event_id) for batch in store.live_batches() for e in batch)
-
-    def kept(self) -> set[str]:
-        """The jobs, overrides and models that the site still knows."""
-        admin = self.admin
-        return {
-            *(job.id for job in admin.jobs()),
-            *(f"override {override.id}" for override in admin.status().overrides),
-            *(f"model {model.version}" for model in admin.models().models),
-        }
-
-    async def _sim(self, method: str, path: str, body: object = None) -> Any:
-        url = f"{self._plan.chassis_url}/sim/{path}"
-        try:
-            async with asyncio.timeout(TIMEOUT_S):
-                reply = await self._http.request(method, url, json=body)
-            return reply.raise_for_status().json()
-        except (httpx.HTTPError, TimeoutError) as error:
-            raise GputideError(f"the simulator does not answer ({error!r})") from None
 
 
 class ScenarioError(GputideError):
@@ -192,10 +163,16 @@ class Harness:
         self.observer = observer
         self.admin = observer.admin
         self.say = say
-        self.record = ScenarioRecord()
+        self.record = self.new_record()
+        # The host that a scenario keeps dead. Meanwhile the supervisor restarts nothing.
+        self.dead_host: str | None = None
         self._status: Status | None = None
         self._problems = ["it has not been looked at yet"]
         self._observed = asyncio.Event()
+
+    def new_record(self) -> ScenarioRecord:
+        homes = {gpu.id: gpu.home for gpu in self.plan.pool.gpus}
+        return ScenarioRecord(fixed={} if self.settings.has_chassis else homes)
 
     @property
     def status(self) -> Status:
@@ -205,11 +182,14 @@ class Harness:
 
     @property
     def owners(self) -> Mapping[str, str]:
-        """The host whose bus last showed each GPU."""
+        """The host that last showed each GPU."""
         return self.record.observations[-1].owners
 
     def all_are(self, use: str) -> bool:
         return all(gpu.use == use for gpu in self.status.gpus)
+
+    def gpus_of(self, job_id: str) -> list[GpuStatus]:
+        return [gpu for gpu in self.status.gpus if gpu.job == job_id and gpu.use == "training"]
 
     def gpus_answer(self) -> bool:
         """Every GPU serves, and the last shopper's answer came from one."""
@@ -231,12 +211,23 @@ class Harness:
             await asyncio.sleep(_OBSERVE_EVERY_S)
 
     async def _observe(self) -> None:
-        status, owners = await self.observer.status(), await self.observer.owners()
-        uses = {gpu.id: gpu.use for gpu in status.gpus} if status else None
-        seen = Observation(time.time(), uses, owners, self.traffic.rps, self.balancer.silent_s)
+        observer, balancer = self.observer, self.balancer
+        status = await observer.status()
+        leases = await observer.leases(but_for=[self.dead_host] if self.dead_host else [])
+        owners = await observer.owners(leases)
+        seen = Observation(
+            at_s=time.time(),
+            uses={gpu.id: gpu.use for gpu in status.gpus} if status else None,
+            owners=owners,
+            offered_rps=self.traffic.rps,
+            gateway_silent_s=balancer.silent_s,
+            leases=tuple(leases),
+            hosts={gpu.id: gpu.host for gpu in status.gpus} if status else {},
+            lost_gateways=len(balancer.lost),
+        )
         self.record.observations.append(seen)
         self._status = status or self._status
-        self._problems = [*_health_problems(status, owners, self.plan.pool)]
+        self._problems = [*health_problems(status, owners, leases, self.plan.pool)]
         self._problems += [] if self.balancer.all_ready else ["a gateway is not ready"]
 
     async def until(self, what: str, condition: Condition) -> None:
@@ -276,8 +267,23 @@ class Harness:
         faults.send(signal.SIGKILL, pid)
         return pid
 
+    def allow_failover(self, host: str) -> None:
+        url = self.plan.host(host).gateway_url
+        self.balancer.killed = {url} if url else set()
+
+    @contextlib.contextmanager
+    def host_down(self, host: str) -> Iterator[None]:
+        """Kills the host's agent, and so its gateway and leases, and keeps them from restarting."""
+        self.allow_failover(host)
+        self.dead_host, self.balancer.lost = host, set(self.balancer.killed)
+        try:
+            self.kill("agent", host)
+            yield
+        finally:
+            self.dead_host = None
+
     def recovered(self, since_s: float) -> None:
-        self.balancer.killed = set()
+        self.balancer.killed, self.balancer.lost = set(), set()
         self.record.recoveries_s.append(time.time() - since_s)
         self.say(f"healthy again after {self.record.recoveries_s[-1]:.0f} s")
 
@@ -286,27 +292,44 @@ class Harness:
         due = frozenset(gpus) or frozenset(gpu.id for gpu in self.plan.pool.gpus)
         self.record.recalls_due.append(RecallDue(time.time(), due))
 
+    @contextlib.asynccontextmanager
+    async def cordoned(self, gpu: str) -> AsyncIterator[None]:
+        request = OverrideRequest(kind="cordon", gpu=gpu, owner="drill")
+        await asyncio.to_thread(self.admin.add_override, request)
+        yield
+        await asyncio.to_thread(self.admin.end_overrides, OverrideEnding(kinds=["cordon"], gpu=gpu))
+
     async def recall(self) -> None:
         await asyncio.to_thread(
             self.admin.add_override, OverrideRequest(kind="recall", owner="drill")
         )
 
-    async def submit(self, *, obeys: bool = True) -> str:
+    async def submit(
+        self, *, obeys: bool = True, least: int | None = None, most: int | None = None
+    ) -> str:
+        """Queues a job. By default it needs every GPU."""
         command = [sys.executable, "-c", _OBEDIENT_JOB if obeys else _DEAF_JOB]
-        asked = Submission(command=command, min_gpus="all", name="drill")
+        asked = Submission(command=command, min_gpus=least or "all", max_gpus=most, name="drill")
         job = await asyncio.to_thread(self.admin.submit, asked)
         self.record.acknowledged.add(job.id)
         return job.id
 
-    async def lend_all(self, *, obeys: bool = True) -> str:
-        job_id = await self.submit(obeys=obeys)
+    async def lend_all(self, *, obeys: bool = True, least: int | None = None) -> str:
+        job_id = await self.submit(obeys=obeys, least=least)
+        await self.until_at_work(job_id, self.settings.gpus)
+        return job_id
+
+    async def until_at_work(self, job_id: str, gpus: int, *, starts: int = 1) -> None:
+        """Waits until the job's command has started that many times, and has that many GPUs."""
 
         async def works() -> bool:
-            output = await asyncio.to_thread(self.admin.log, job_id, 0)
-            return _AT_WORK in output.decode() and self.all_are("training")
+            if len(self.gpus_of(job_id)) != gpus:
+                return False
+            job, output = await self.job(job_id), await asyncio.to_thread(self.admin.log, job_id, 0)
+            runs = (job.state, job.gpus) == ("running", gpus)
+            return runs and output.decode().count(_AT_WORK) >= starts
 
-        await self.until(f"{job_id} to work on every GPU", works)
-        return job_id
+        await self.until(f"{job_id} to work on {count(gpus, 'GPU')}", works)
 
     async def add_model(self, add: Callable[[Path], str]) -> str:
         version = await asyncio.to_thread(add, self.plan.state.models)
@@ -320,6 +343,11 @@ class Harness:
         return await asyncio.to_thread(self.admin.job, job_id)
 
     async def finish_job(self, job_id: str) -> None:
+        await self.let_succeed(job_id)
+        self.expect_home()
+        await self.until_home()
+
+    async def let_succeed(self, job_id: str) -> None:
         """Lets the job end. It must get its GPUs again if need be, and succeed."""
         folder = self.plan.state.jobs / job_id / "run"
         await self.until(f"{job_id} to have a folder", folder.exists)
@@ -331,8 +359,6 @@ class Harness:
         await self.until(f"{job_id} to end", has_ended)
         if (job := await self.job(job_id)).state != "succeeded":
             raise ScenarioError(f"{job_id} has {job.state}: {job.reason}")
-        self.expect_home()
-        await self.until_home()
 
     async def expect_queued(self, job_id: str) -> None:
         if (job := await self.job(job_id)).state != "queued":
@@ -344,22 +370,3 @@ class Harness:
                 self.admin.cancel(job.id)
         if self.admin.status().overrides:
             self.admin.end_overrides(OverrideEnding(kinds=["freeze", "recall"], all=True))
-
-
-def _health_problems(status: Status | None, owners: Mapping[str, str], pool: Pool) -> Iterator[str]:
-    """What is wrong with the site: nothing, if each GPU serves at home or is on a sound loan."""
-    if status is None:
-        yield "the controller does not answer"
-        return
-    yield from status.problems
-    homes = {gpu.id: gpu.home for gpu in pool.gpus}
-    for gpu in status.gpus:
-        place = homes[gpu.id] if gpu.use == "serving" else pool.training_host
-        if gpu.use not in ("serving", "training"):
-            yield f"{gpu.id} is {gpu.use} ({gpu.problem or gpu.step})"
-        elif gpu.use == "training" and status.decision.code != "on_loan":
-            yield f"{gpu.id} is lent, but {status.decision.reason}"
-        elif not gpu.host == owners.get(gpu.id) == place:
-            yield f"{gpu.id} should be on {place}, but {owners.get(gpu.id, 'no host')} has it"
-    if status.rankers != (serving := sum(gpu.use == "serving" for gpu in status.gpus)):
-        yield f"{status.rankers} of {serving} rankers are ready"

@@ -6,6 +6,7 @@ Each check yields the ways in which its rule was broken. Times are Unix seconds.
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gputide.api.status import Entry
 from gputide.base.wording import count
@@ -17,6 +18,14 @@ from gputide.lending.traffic import RATE_WINDOW_S
 _SLACK_S = 1.5
 
 
+class Lease(NamedTuple):
+    """A host's agent says that its live lease of that name has the GPU."""
+
+    gpu: str
+    host: str
+    name: str
+
+
 @dataclass(frozen=True)
 class Observation:
     """One look at the site."""
@@ -24,10 +33,16 @@ class Observation:
     at_s: float
     # By GPU, as the controller says. None while it does not answer.
     uses: Mapping[str, str] | None
-    # By GPU, as the hosts' own buses say. One that is between two hosts is missing.
+    # By GPU, as the hosts themselves say. One that no host shows is missing.
     owners: Mapping[str, str]
     offered_rps: float
+    # Of the gateways on hosts that live.
     gateway_silent_s: float
+    leases: tuple[Lease, ...] = ()
+    # Each GPU's host, as the controller says.
+    hosts: Mapping[str, str | None] = field(default_factory=dict)
+    # How many gateways have died with their whole host.
+    lost_gateways: int = 0
 
 
 @dataclass(frozen=True)
@@ -65,6 +80,8 @@ class Answers:
 
 @dataclass
 class ScenarioRecord:
+    # The host of each GPU that must never leave it, as on a site with no chassis.
+    fixed: Mapping[str, str] = field(default_factory=dict)
     answers: Answers = field(default_factory=Answers)
     observations: list[Observation] = field(default_factory=list)
     recalls_due: list[RecallDue] = field(default_factory=list)
@@ -116,7 +133,8 @@ def _no_lend_without_evidence(record: ScenarioRecord, config: Config) -> Iterato
             yield f"at {lend}, a gateway had been silent for {silent_s:.0f} s"
         if before and after:
             rps = min(seen.offered_rps for seen in before)
-            left = sim.gateways * sim.gateway_rps + [*after.values()].count("serving") * sim.gpu_rps
+            cpus_rps = (sim.gateways - before[-1].lost_gateways) * sim.gateway_rps
+            left = cpus_rps + [*after.values()].count("serving") * sim.gpu_rps
             if rps > left:
                 yield f"{lend} left capacity for {left:g} req/s under a load of {rps:g}"
 
@@ -140,6 +158,19 @@ def _a_gpu_has_one_owner(record: ScenarioRecord) -> Iterator[str]:
         during = (seen for seen in record.observations if hold.since_s <= seen.at_s < hold.until_s)
         if any(seen.owners.get(hold.gpu) != hold.host for seen in during):
             yield f"{hold.gpu} left {hold.host} while a process held it"
+    breaches = (each for seen in record.observations for each in _wrong_owners(seen, record.fixed))
+    yield from dict.fromkeys(breaches)
+
+
+def _wrong_owners(seen: Observation, fixed: Mapping[str, str]) -> Iterator[str]:
+    # Only one host's leases are read at the same instant.
+    first: dict[tuple[str, str], str] = {}
+    for gpu, host, name in sorted(seen.leases):
+        if (other := first.setdefault((gpu, host), name)) != name:
+            yield f"{gpu} was in the leases {other} and {name} at once"
+    for gpu, place in (*seen.hosts.items(), *first):
+        if gpu in fixed and place not in (None, fixed[gpu]):
+            yield f"{gpu} is fixed in {fixed[gpu]}, but was on {place}"
 
 
 def _nothing_acknowledged_is_lost(record: ScenarioRecord) -> Iterator[str]:

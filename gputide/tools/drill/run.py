@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 from pydantic import BaseModel
 
-from gputide.base.errors import FabricError, GputideError
+from gputide.base.errors import FabricError, GputideError, UsageError
 from gputide.base.wording import count
 from gputide.config.state import StateFolder
 from gputide.loadtest.errors import LoadTestError
@@ -23,9 +23,10 @@ from gputide.models.errors import ModelsError
 from gputide.runtime.layout import SiteOptions
 from gputide.runtime.supervisor import Supervisor, simulated_site
 from gputide.tools.drill import faults
-from gputide.tools.drill.harness import DrillSettings, Harness, Observer
-from gputide.tools.drill.rules import Answers, ScenarioRecord, broken_rules
-from gputide.tools.drill.scenarios import Scenario, full_disk
+from gputide.tools.drill.harness import DrillSettings, Harness
+from gputide.tools.drill.observer import Observer
+from gputide.tools.drill.rules import Answers, broken_rules
+from gputide.tools.drill.scenarios import Scenario, full_disk, why_left_out
 from gputide.tools.drill.traffic import Balancer, Traffic, http_client
 from gputide.tools.text import printable, table
 
@@ -59,13 +60,21 @@ class ScenarioResult(BaseModel):
         return cls(name=name, passed=False, failed_requests=0, recovered_s=None, problems=[why])
 
 
+class LeftOut(BaseModel):
+    name: str
+    reason: str
+
+
 class DrillResult(BaseModel):
     simulated: bool = True
     passed: bool
     gpus: int
+    hosts: int
+    chassis: bool
     without: list[str]
     duration_s: float
     scenarios: list[ScenarioResult]
+    left_out: list[LeftOut]
 
 
 def summary(drill: DrillResult) -> str:
@@ -84,17 +93,25 @@ def summary(drill: DrillResult) -> str:
     ]
     lines = [table([heads, *rows])]
     lines += [f"{each.name}: {printable(why)}" for each in drill.scenarios for why in each.problems]
+    lines += [f"{each.name} was left out: {each.reason}." for each in drill.left_out]
+    gpus = count(drill.gpus, "simulated GPU")
+    where = "in a chassis" if drill.chassis else f"fixed in {count(drill.hosts, 'host')}"
     passed = sum(each.passed for each in drill.scenarios)
     lacking = f", without {', '.join(drill.without)}" if drill.without else ""
     lines.append(
         f"{passed} of {count(len(drill.scenarios), 'scenario')} passed in "
-        f"{drill.duration_s / 60:.1f} min, on {count(drill.gpus, 'simulated GPU')}{lacking}."
+        f"{drill.duration_s / 60:.1f} min, on {gpus} {where}{lacking}."
     )
     return "\n".join(lines)
 
 
 def run_drill(settings: DrillSettings, scenarios: Mapping[str, Scenario], say: Say) -> DrillResult:
-    began_s, waiting = time.monotonic(), deque(scenarios.items())
+    left_out = {name: why for name, s in scenarios.items() if (why := why_left_out(s, settings))}
+    waiting = deque((name, each) for name, each in scenarios.items() if name not in left_out)
+    if not waiting:
+        name, why = next(iter(left_out.items()))
+        raise UsageError(f"--only {name} cannot be played: {why}; leave out that setting")
+    began_s = time.monotonic()
     outcomes: list[ScenarioResult] = []
     while waiting:
         try:
@@ -107,9 +124,12 @@ def run_drill(settings: DrillSettings, scenarios: Mapping[str, Scenario], say: S
     return DrillResult(
         passed=all(outcome.passed for outcome in outcomes),
         gpus=settings.gpus,
+        hosts=settings.hosts,
+        chassis=settings.has_chassis,
         without=sorted(settings.without),
         duration_s=round(time.monotonic() - began_s, 1),
         scenarios=outcomes,
+        left_out=[LeftOut(name=name, reason=why) for name, why in left_out.items()],
     )
 
 
@@ -177,7 +197,8 @@ async def _under_load(
     async def supervise() -> None:
         while "restarts" not in settings.without:
             try:
-                site.check()
+                if not harness.dead_host:
+                    site.check()
             except _FAILURES as error:  # The scenario then waits in vain, and fails.
                 say(str(error))
                 return
@@ -200,7 +221,7 @@ async def _under_load(
 
 
 async def _play(name: str, scenario: Scenario, harness: Harness) -> ScenarioResult:
-    record = harness.record = ScenarioRecord()
+    record = harness.record = harness.new_record()
     harness.balancer.retries = 0
     await harness.traffic.count_into(record.answers)
     began_s, errors = time.time(), []

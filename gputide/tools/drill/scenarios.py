@@ -7,8 +7,9 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 
 from gputide.base.errors import UsageError
+from gputide.base.wording import count
 from gputide.tools.drill import faults
-from gputide.tools.drill.harness import Harness, ScenarioError
+from gputide.tools.drill.harness import DrillSettings, Harness, ScenarioError
 from gputide.tools.drill.rules import Hold
 
 Scenario = Callable[[Harness], Awaitable[None]]
@@ -33,7 +34,7 @@ async def rankers(harness: Harness) -> None:
 async def gateway(harness: Harness) -> None:
     """One of two gateways is killed, while a job asks for every GPU."""
     fault_s = await harness.announce_fault("killing the first gateway")
-    _allow_failover(harness, harness.plan.hosts[0].name)
+    harness.allow_failover(harness.plan.hosts[0].name)
     dead = harness.kill("gateway")
     job = await harness.submit()
     await harness.until("its loss to be noticed", lambda: dead != harness.pid("gateway"))
@@ -46,24 +47,36 @@ async def gateway(harness: Harness) -> None:
 
 
 async def head(harness: Harness) -> None:
-    """Ray's head is killed in the middle of a loan."""
+    """The site's Ray head is killed in the middle of a loan, and then the loan's own."""
     job = await harness.lend_all()
-    fault_s = await harness.announce_fault("killing Ray's head")
+    fault_s = await harness.announce_fault("killing the site's Ray head")
     harness.kill("ray_head")
     harness.expect_home()
     # The job still waits, so they may be lent again before all else is well.
     await harness.until("every GPU to serve", lambda: harness.all_are("serving"))
     await harness.until_healthy()
     harness.recovered(fault_s)
+
+    await harness.until_at_work(job, harness.settings.gpus, starts=2)
+    fault_s = await harness.announce_fault("killing the loan's Ray head")
+    leases = [p.pid for p in harness.status.processes if p.role == "training_lease"]
+    faults.send(signal.SIGKILL, faults.head_among(leases))
+    harness.expect_home()
+    await harness.until_home()
+    harness.recovered(fault_s)
     await harness.finish_job(job)
 
 
 async def controller(harness: Harness) -> None:
-    """The controller is killed while the chassis moves a GPU."""
+    """The controller is killed while GPUs are on their way to a job."""
     job = await harness.submit()
     await harness.until("a GPU to be on trial", lambda: "trial" in _steps(harness))
-    await harness.announce_fault("killing the controller at the next detach")
-    await harness.until("a GPU to be moved", lambda: {"detach", "attach"} & _steps(harness))
+    if harness.settings.has_chassis:
+        await harness.announce_fault("killing the controller at the next detach")
+        await harness.until("a GPU to be moved", lambda: {"detach", "attach"} & _steps(harness))
+    else:
+        await harness.announce_fault("killing the controller as the loan begins")
+        await harness.until("a lend", lambda: any(gpu.job for gpu in harness.status.gpus))
     dead, fault_s = harness.kill("controller"), time.time()
     await harness.until("a new controller", lambda: harness.pid("controller") != dead)
     await harness.until_healthy()
@@ -72,10 +85,10 @@ async def controller(harness: Harness) -> None:
 
 
 async def agent(harness: Harness) -> None:
-    """An agent is killed with its gateway and ranker, and then the training host's in a loan."""
+    """An agent is killed with its gateway and ranker, and then one that has a job's GPUs."""
     await _kill_agent(harness, harness.plan.hosts[0].name)
     job = await harness.lend_all()
-    await _kill_agent(harness, harness.plan.pool.training_host)
+    await _kill_agent(harness, harness.plan.pool.trains_on(harness.plan.pool.gpus[-1]))
     await harness.finish_job(job)
 
 
@@ -106,7 +119,7 @@ async def holder(harness: Harness) -> None:
             harness.expect_home(each.id for each in pool.gpus if each != gpu)
             await _until_only_stuck(harness, {gpu.id})
         finally:
-            harness.record.holds.append(Hold(gpu.id, pool.training_host, since_s, time.time()))
+            harness.record.holds.append(Hold(gpu.id, pool.trains_on(gpu), since_s, time.time()))
         if not any(str(pid) in (each.problem or "") for each in harness.status.gpus):
             raise ScenarioError(f"the status does not name process {pid}, which holds {gpu.id}")
     await _wait_until_home(harness, job, "the stray process has ended")
@@ -196,11 +209,16 @@ async def hung_folder(harness: Harness) -> None:
     await harness.until_home()
 
     job, homes = await harness.lend_all(), {gpu.id: gpu.home for gpu in harness.plan.pool.gpus}
+
+    def are_back() -> bool:
+        is_lent = any(gpu.use == "training" for gpu in harness.status.gpus)
+        return harness.owners == homes if harness.settings.has_chassis else not is_lent
+
     await harness.announce_fault("hanging the shared folder again, and recalling")
     with _shared_folder_hung(harness):
         await harness.recall()
         # No further: a ranker needs the folder, for its model.
-        await harness.until("every GPU to reach its host", lambda: harness.owners == homes)
+        await harness.until("every GPU to be back from the job", are_back)
         await asyncio.sleep(_LINGER_S)
     await _wait_until_home(harness, job, "the shared folder answers again")
     await _until_events_are_taken(harness)
@@ -221,6 +239,60 @@ async def cpu_only_model(harness: Harness) -> None:
     await _wait_until_home(harness, job)
     if (live := await harness.live_model()) != good:
         raise ScenarioError(f"{live} is the live model, and not {good}")
+
+
+async def host(harness: Harness) -> None:
+    """A whole host dies during a loan. Lending goes on without it, and later it returns."""
+    job, dead = await harness.lend_all(least=1), harness.plan.hosts[0].name
+    others = {gpu.id for gpu in harness.plan.pool.gpus if gpu.home != dead}
+
+    def others_serve() -> bool:
+        return all(gpu.use == "serving" for gpu in harness.status.gpus if gpu.id in others)
+
+    await harness.announce_fault(f"killing the agent and the gateway on {dead}, for good")
+    with harness.host_down(dead):
+        await harness.until("the status to tell", lambda: dead in str(harness.status.problems))
+        await harness.let_succeed(job)
+        harness.expect_home(others)
+        await harness.until("the other hosts' GPUs to serve", others_serve)
+        job = await harness.submit(least=len(others), most=len(others))
+        await harness.until_at_work(job, len(others))
+    back_s = time.time()
+    harness.say(f"{job} was lent {count(len(others), 'GPU')} without {dead}, which now returns")
+    harness.expect_home(gpu.id for gpu in harness.plan.pool.gpus if gpu.id not in others)
+    await harness.until_healthy()
+    harness.recovered(back_s)
+    await harness.finish_job(job)
+
+
+async def several_loans(harness: Harness) -> None:
+    """A sale begins unannounced, while two jobs have every GPU between them."""
+    settings, pool = harness.settings, harness.plan.pool
+    # With the last host's GPU kept for it, the second job cannot do with one host of fixed GPUs.
+    async with harness.cordoned(pool.gpus[-1].id):
+        small = await harness.submit(least=1, most=1)
+        await harness.until_at_work(small, 1)
+    large = await harness.submit(least=settings.gpus - 1)
+    await harness.until_at_work(large, settings.gpus - 1)
+    await harness.until_healthy()
+    if (job := await harness.job(small)).state != "running" or job.attempts != 1:
+        raise ScenarioError(f"{small} did not go on while {large} started: {job.reason}")
+    theirs = {gpu.id for gpu in harness.gpus_of(large)}
+    hosts = sorted({pool.trains_on(gpu) for gpu in pool.gpus if gpu.id in theirs})
+    if sorted((job := await harness.job(large)).hosts) != hosts:
+        raise ScenarioError(f"{large} has GPUs on {hosts}, but runs on {job.hosts}")
+
+    await harness.announce_fault(
+        f"raising the load from {settings.quiet_rps:g} to {settings.sale_rps:g} req/s, "
+        f"with {large} on {' and '.join(hosts)}"
+    )
+    with _sale(harness):
+        await _wait_until_home(harness, large)
+        # Under this load, the small job may soon be lent a GPU again.
+        await harness.expect_queued(small)
+        for each in (small, large):
+            await asyncio.to_thread(harness.admin.cancel, each)
+        await harness.until_home()
 
 
 async def _promote_and_expect_rollback(harness: Harness, bad: str) -> None:
@@ -261,11 +333,11 @@ async def _until_events_are_taken(harness: Harness) -> None:
     await harness.until("an event to be taken", lambda: len(taken) > before)
 
 
-async def _kill_agent(harness: Harness, host: str) -> None:
-    fault_s = await harness.announce_fault(f"killing the agent on {host}")
-    _allow_failover(harness, host)
-    dead = harness.kill("agent", host)
-    await harness.until("a new agent", lambda: harness.pid("agent", host) != dead)
+async def _kill_agent(harness: Harness, name: str) -> None:
+    fault_s = await harness.announce_fault(f"killing the agent on {name}")
+    harness.allow_failover(name)
+    dead = harness.kill("agent", name)
+    await harness.until("a new agent", lambda: harness.pid("agent", name) != dead)
     await harness.until("its GPUs to be missed", lambda: any(_steps(harness)))
     await harness.until_healthy()
     harness.recovered(fault_s)
@@ -290,11 +362,6 @@ async def _wait_until_home(harness: Harness, job: str, news: str = "") -> None:
     await harness.expect_queued(job)
 
 
-def _allow_failover(harness: Harness, host: str) -> None:
-    url = harness.plan.host(host).gateway_url
-    harness.balancer.killed = {url} if url else set()
-
-
 def _steps(harness: Harness) -> set[str | None]:
     return {gpu.step for gpu in harness.status.gpus}
 
@@ -308,10 +375,19 @@ SCENARIOS: dict[str, Scenario] = {
     for scenario in (
         *(rankers, gateway, head, controller, agent, chassis),
         *(holder, deaf_job, corrupt_model, store, flash_sale),
-        *(full_disk, hung_folder, cpu_only_model),
+        *(full_disk, hung_folder, cpu_only_model, host, several_loans),
     )
 }
 NEED_MOUNTS = {full_disk, hung_folder}
+
+
+def why_left_out(scenario: Scenario, settings: DrillSettings) -> str | None:
+    """Why the drill's site cannot play the scenario."""
+    if scenario in (chassis, holder) and not settings.has_chassis:
+        return "it needs a chassis, and chassis.driver is none"
+    if scenario in (gateway, agent, host) and settings.hosts == 1:
+        return "it needs a second host to answer meanwhile, and sim.hosts is 1"
+    return None
 
 
 def choose(asked: list[str]) -> dict[str, Scenario]:

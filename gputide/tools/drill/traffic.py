@@ -51,6 +51,8 @@ class Balancer:
         self._down: set[str] = set()
         # The gateways that a scenario is killing. Only a request to one of these is retried.
         self.killed: set[str] = set()
+        # Those of them whose whole host is dead. The site may lend without their evidence.
+        self.lost: set[str] = set()
         self.retries = 0
 
     @property
@@ -59,8 +61,9 @@ class Balancer:
 
     @property
     def silent_s(self) -> float:
-        """For how long the worst gateway has failed its checks."""
-        return max((time.time() - self._ready_at_s[url] for url in self._down), default=0.0)
+        """For how long the worst gateway has failed its checks, unless its host is dead."""
+        silent = self._down - self.lost
+        return max((time.time() - self._ready_at_s[url] for url in silent), default=0.0)
 
     async def check_forever(self) -> None:
         await asyncio.gather(*map(self._check_forever, self._urls))
