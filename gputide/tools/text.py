@@ -1,13 +1,18 @@
 """Formats results for the terminal. It is all plain text, so a user's words are never markup."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import get_args
 
 from gputide.api.models import ModelEntry, ModelList
 from gputide.api.overrides import Override
-from gputide.api.status import Entry, GpuStatus, Status
+from gputide.api.status import Entry, GpuStatus, Status, Use
 from gputide.base.wording import count
 from gputide.fabric.findings import Finding
+
+# The status of a larger site has a row for each host's GPUs that do the same, and not for each GPU.
+_MOST_GPU_ROWS = 16
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
@@ -32,6 +37,11 @@ def tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} {number:,}" for name, number in counts.items() if number) or "none"
 
 
+def simulated_gpus(gpus: int, hosts: int, chassis: bool) -> str:
+    where = "in a chassis" if chassis else f"fixed in {count(hosts, 'host')}"
+    return f"{count(gpus, 'simulated GPU')} {where}"
+
+
 def status(site: Status) -> str:
     slo, ahead = site.slo, site.forecast
     known = f"{ahead.history_days:g} days of history"
@@ -41,9 +51,8 @@ def status(site: Status) -> str:
         if slo.requests
         else "no recent requests"
     )
-    hardware = "simulated" if site.simulated else "real"
     summary = [
-        ("Hardware", hardware if site.chassis_url else f"{hardware}, with no chassis"),
+        ("Hardware", _hardware(site)),
         ("Decision", f"{site.decision.action}: {site.decision.reason}"),
         *([("", site.decision.would_change)] if site.decision.would_change else []),
         *([("Mode", "shadow: nothing is lent")] if site.shadow else []),
@@ -51,7 +60,7 @@ def status(site: Status) -> str:
         ("Forecast", f"up to {ahead.peak_rps:g} req/s within {ahead.horizon_s:.0f} s; {known}"),
         ("SLO", f"{slo.target:.2%} within {slo.threshold_ms:g} ms; {recent}"),
         ("Model", f"{site.model_version}{' (synthetic shop)' if site.synthetic_model else ''}"),
-        ("Rankers", f"{site.rankers} ready"),
+        *([("GPUs", _uses(site))] if site.gpus else []),
         ("Gateway", ", ".join(site.gateway_urls)),
         ("Admin API", site.admin_url),
     ]
@@ -59,15 +68,47 @@ def status(site: Status) -> str:
         took = f"{count(recall.gpus, 'GPU')} in {recall.took_s:.0f} s, at {local_time(recall.time)}"
         summary.append(("Last recall", took))
     summary += [("Problem", problem) for problem in site.problems]
-    return "\n\n".join(filter(None, [table(summary), gpus(site.gpus), overrides(site.overrides)]))
+    devices = gpus(site.gpus) if len(site.gpus) <= _MOST_GPU_ROWS else _grouped_gpus(site.gpus)
+    return "\n\n".join(filter(None, [table(summary), devices, overrides(site.overrides)]))
+
+
+def _hardware(site: Status) -> str:
+    kind = "simulated" if site.simulated else "real"
+    if not site.gpus:
+        return f"{kind}, with no GPU: it serves and retrains on the CPU"
+    hosts = count(len({gpu.host for gpu in site.gpus if gpu.host}), "host")
+    where = "in a chassis" if site.chassis_url else f"in {hosts}, with no chassis"
+    return f"{kind}, {count(len(site.gpus), 'GPU')} {where}"
+
+
+def _uses(site: Status) -> str:
+    uses = Counter(gpu.use for gpu in site.gpus)
+    doing = tally({use: uses[use] for use in get_args(Use)})
+    jobs = len({gpu.job for gpu in site.gpus if gpu.job})
+    lent = f"; lent to {count(jobs, 'job')}" if jobs else ""
+    return f"{doing}; {count(site.rankers, 'ranker')} ready{lent}"
 
 
 def gpus(found: Sequence[GpuStatus]) -> str:
-    rows = [(gpu.id, gpu.host or "-", gpu.use, gpu.uuid, gpu_detail(gpu)) for gpu in found]
+    rows = [(g.id, g.host or "-", g.use, g.job or "-", g.uuid, gpu_detail(g)) for g in found]
+    return _gpu_table(("GPU", "HOST", "USE", "JOB", "UUID", ""), rows, found) if rows else ""
+
+
+def _grouped_gpus(found: Sequence[GpuStatus]) -> str:
+    alike = defaultdict(list)
+    for gpu in found:
+        alike[gpu.host or "-", gpu.use, gpu.job or "-", gpu_detail(gpu)].append(gpu.id)
+    rows = [(*same, " ".join(ids), detail) for (*same, detail), ids in alike.items()]
+    hosts = list(dict.fromkeys(row[0] for row in rows))
+    rows.sort(key=lambda row: hosts.index(row[0]))
+    return _gpu_table(("HOST", "USE", "JOB", "GPUS", ""), rows, found)
+
+
+def _gpu_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], found: Sequence[GpuStatus]
+) -> str:
     ways_back = [printable(f"For {gpu.id}: {gpu.way_back}") for gpu in found if gpu.way_back]
-    return (
-        "\n".join([table([("GPU", "HOST", "USE", "UUID", ""), *rows]), *ways_back]) if rows else ""
-    )
+    return "\n".join([table([header, *rows]), *ways_back])
 
 
 def gpu_detail(gpu: GpuStatus) -> str:
