@@ -21,7 +21,7 @@ from gputide.api.client import AdminClient, SiteDownError
 from gputide.api.jobs import Job, Submission
 from gputide.api.status import Entry, Status
 from gputide.base.errors import GputideError, UsageError
-from gputide.base.wording import count
+from gputide.config.plan import Pool, SitePlan
 from gputide.fabric.drivers.base import ChassisDriver
 from gputide.fabric.drivers.loader import open_driver
 from gputide.lending.policy import REFUSALS
@@ -34,6 +34,7 @@ from gputide.models.data.events.synthetic import synthetic_events
 from gputide.models.data.importing import ImportOptions, read_events
 from gputide.runtime.layout import SiteOptions
 from gputide.runtime.supervisor import Supervisor, simulated_site
+from gputide.tools import text
 from gputide.tools.demo_view import DayResult, Frame, View
 
 _MOST_LIVE_EVENTS = 1000
@@ -100,17 +101,19 @@ class DemoShop:
 
 
 class Observer:
-    """What the demo sees of the site from outside: the admin API, and the chassis itself."""
+    """What the demo sees of the site from outside: the admin API, and the chassis if it has one."""
 
-    def __init__(self, admin: AdminClient, chassis: ChassisDriver, training_host: str) -> None:
+    def __init__(self, admin: AdminClient, chassis: ChassisDriver | None, pool: Pool) -> None:
         self._admin = admin
         self._chassis = chassis
-        self._training_host = training_host
+        self._pool = pool
         self.status: Status = admin.status()
         self.entries: list[Entry] = []
         self.job: Job | None = None
         self.owners: dict[str, str | None] = {}
         self.max_training_gpus = 0
+        # The GPUs that were ever seen on a host where they neither serve nor train.
+        self.strays: set[str] = set()
         self._log_offset = 0
         self._log_end = b""
 
@@ -132,10 +135,22 @@ class Observer:
         seen = len(self.entries)
         with contextlib.suppress(SiteDownError):  # A dead controller is started again.
             await asyncio.to_thread(self._ask_controller)
-        self.owners = {gpu.id: gpu.host for gpu in (await self._chassis.inventory()).gpus}
-        if self.job and self.job.state == "running":
-            lent = sum(host == self._training_host for host in self.owners.values())
-            self.max_training_gpus = max(self.max_training_gpus, lent)
+        found = (await self._chassis.inventory()).gpus if self._chassis else self.status.gpus
+        self.owners = {gpu.id: gpu.host for gpu in found}
+        pool, owners = self._pool, self.owners
+        self.strays |= {
+            gpu.id
+            for gpu in pool.gpus
+            if owners[gpu.id] not in (None, gpu.home, pool.trains_on(gpu))
+        }
+        if (job := self.job) and job.state == "running":
+            lent = {
+                gpu.id for gpu in self.status.gpus if (gpu.use, gpu.job) == ("training", job.id)
+            }
+            there = sum(
+                gpu.id in lent and owners[gpu.id] == pool.trains_on(gpu) for gpu in pool.gpus
+            )
+            self.max_training_gpus = max(self.max_training_gpus, min(there, job.gpus))
         return self.entries[seen:]
 
     def _ask_controller(self) -> None:
@@ -256,9 +271,16 @@ class Day:
         observer = self._observer
         for entry in await observer.look():
             self._view.say(f"{entry.action:<6}  {entry.reason}")
-        recent = shoppers.recent(5)
+        plan = self._site.plan
         frame = Frame(
-            self._phase, recent, observer.status, observer.owners, observer.job_line, self._console
+            self._phase,
+            shoppers.recent(5),
+            observer.status,
+            # Between two hosts of a chassis, a GPU is on none.
+            [*(host.name for host in plan.hosts), *([None] if plan.chassis.moves_gpus else [])],
+            observer.owners,
+            observer.job_line,
+            self._console,
         )
         self._view.show(frame)
 
@@ -271,10 +293,8 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
             "give --state-dir a new folder"
         )
     with simulated_site(options, view.say) as site:
-        view.say(
-            f"A day at {shop.name} ({shop.events:,} events), "
-            f"on {count(options.gpus, 'simulated GPU')}. State: {state.root}"
-        )
+        gpus = text.simulated_gpus(options.gpus, len(site.plan.hosts), site.plan.chassis.moves_gpus)
+        view.say(f"A day at {shop.name} ({shop.events:,} events), on {gpus}. State: {state.root}")
         with open_store(state.events, options.config.store.url) as store:
             add_events(store, shop.older)
             site.start()  # Trains the morning's model on what is stored so far.
@@ -282,7 +302,7 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
         view.say(f"The gateway is at {site.plan.gateway_urls[0]}")
         gc.freeze()  # A long collection in this process would be counted as the site's latency.
         day, observer, report = asyncio.run(_play(site, shop, view))
-        violations = httpx.get(f"{site.plan.chassis_url}/sim/violations", trust_env=False).json()
+        violations = _violations(site.plan, observer)
 
     config, cpu_after = options.config, psutil.cpu_times()
     # In the order in which replies first named them.
@@ -292,6 +312,8 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
         shop=shop.name,
         events=shop.events,
         gpus=options.gpus,
+        hosts=len(site.plan.hosts),
+        chassis=site.plan.chassis.moves_gpus,
         lendable_gpus=options.gpus - config.policy.min_serving_gpus,
         requests=report.requests,
         failed=report.failed + day.event_requests_failed,
@@ -309,7 +331,7 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
         gpus_home=sum(observer.owners[gpu.id] == gpu.home for gpu in site.plan.pool.gpus)
         if observer.all_serving
         else observer.status.rankers,
-        violations=len(violations),
+        violations=violations,
         lends=sum(
             entry.action == "lend" and entry.code in ("calm", "ungated")
             for entry in observer.entries
@@ -325,12 +347,20 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
     )
 
 
+def _violations(plan: SitePlan, observer: Observer) -> int:
+    """What the chassis has recorded. With none, it is a violation for a GPU to change host."""
+    if not plan.chassis.moves_gpus:
+        return len(observer.strays)
+    return len(httpx.get(f"{plan.chassis_url}/sim/violations", trust_env=False).json())
+
+
 async def _play(site: Supervisor, shop: DemoShop, view: View) -> tuple[Day, Observer, LoadReport]:
     admin = AdminClient.connect(site.plan.admin_url, site.plan.state.admin_token.read_text())
-    chassis = open_driver(site.plan.chassis)
-    observer = Observer(admin, chassis, site.plan.pool.training_host)
+    chassis = open_driver(site.plan.chassis) if site.plan.chassis.moves_gpus else None
+    observer = Observer(admin, chassis, site.plan.pool)
     day = Day(site, admin, observer, shop, view)
     try:
         return day, observer, await day.play()
     finally:
-        await chassis.aclose()
+        if chassis:
+            await chassis.aclose()

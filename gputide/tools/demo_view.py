@@ -6,7 +6,7 @@ import sys
 import textwrap
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TextIO
 
@@ -18,6 +18,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gputide.api.status import Status
+from gputide.base.wording import count
 from gputide.loadtest.report import LoadReport
 from gputide.tools import text
 
@@ -35,6 +36,8 @@ class DayResult(BaseModel):
     shop: str
     events: int
     gpus: int
+    hosts: int
+    chassis: bool
     lendable_gpus: int
     # From the shoppers' side.
     requests: int
@@ -49,7 +52,7 @@ class DayResult(BaseModel):
     live_events: int
     model_before: str
     model_after: str
-    # From the chassis.
+    # From the chassis, or with none, from the status.
     max_training_gpus: int
     gpus_home: int
     violations: int
@@ -72,6 +75,11 @@ class DayResult(BaseModel):
     @property
     def problems(self) -> list[str]:
         """What failed. A missed SLO does not count, as a busy machine alone can cause one."""
+        violated = (
+            f"the chassis recorded {count(self.violations, 'violation')}"
+            if self.chassis
+            else f"{count(self.violations, 'fixed GPU')} changed host"
+        )
         checks = [
             (self.failed == 0, f"{self.failed:,} requests failed"),
             (self.lends_refused > 0, "the gate never refused a lend"),
@@ -82,7 +90,7 @@ class DayResult(BaseModel):
             (self.model_after != self.model_before, f"no new model went live ({self.job_reason})"),
             (self.recalls > 0, "no GPU was recalled"),
             (self.gpus_home == self.gpus, f"only {self.gpus_home} of {self.gpus} GPUs came home"),
-            (self.violations == 0, f"the chassis recorded {self.violations} violations"),
+            (self.violations == 0, violated),
         ]
         return [problem for holds, problem in checks if not holds]
 
@@ -97,7 +105,9 @@ class Frame:
     phase: str
     recent: LoadReport
     status: Status
-    # Each GPU's host, by the chassis.
+    # Where a GPU can be: on a host, or for None, in the chassis's switch.
+    places: Sequence[str | None]
+    # Where each GPU is.
     owners: Mapping[str, str | None]
     job_line: str
     # Its address, and where its token is.
@@ -172,10 +182,10 @@ class LiveView:
 
 
 def _hosts(frame: Frame) -> Table:
-    """A row for each host, with the GPUs that the chassis says it has."""
+    """A row for each host, with the GPUs that it has."""
     rows = Table.grid(padding=(0, 2))
     gpus = frame.status.gpus
-    for host in [*(f"host-{n}" for n in range(1, len(gpus) + 1)), None]:
+    for host in frame.places:
         held = [gpu for gpu in gpus if frame.owners.get(gpu.id) == host]
         chips = Text(" ").join(Text(gpu.id, f"reverse {_COLOURS[gpu.use]}") for gpu in held)
         doing = ", ".join(dict.fromkeys(text.gpu_detail(gpu) or gpu.use for gpu in held))

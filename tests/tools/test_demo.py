@@ -9,15 +9,17 @@ import pytest
 from rich.console import Console
 from rich.live import Live
 
+from gputide.config.plan import Pool, PoolGpu
 from gputide.tools import demo_view
 from gputide.tools.demo import Observer
 from gputide.tools.demo_view import DayResult, summary
 
 GOOD_DAY = DayResult(
-    **dict.fromkeys(["gpus", "lendable_gpus", "max_training_gpus", "gpus_home"], 8),
+    **dict.fromkeys(["gpus", "hosts", "lendable_gpus", "max_training_gpus", "gpus_home"], 8),
     **dict.fromkeys(["failed", "degraded", "violations", "cpu_steal"], 0),
     **dict.fromkeys(["lends", "lends_refused", "recalls", "slo_attainment"], 1),
     **dict.fromkeys(["events", "live_events", "requests", "p50_ms", "p99_ms", "duration_s"], 100),
+    chassis=True,
     shop="a synthetic shop",
     slo_target=0.99,
     slo_threshold_ms=250,
@@ -42,6 +44,7 @@ RECENT = Fake(sources={"gpu": 9}, offered_rps=128, p99_ms=20, failed=0)
         ({"recalls": 0}, "no GPU was recalled"),
         ({"gpus_home": 7}, "only 7 of 8 GPUs came home"),
         ({"violations": 2}, "2 violations"),
+        ({"violations": 1, "chassis": False}, "1 fixed GPU changed host"),
     ],
 )
 def test_a_day_fails_if_any_part_of_it_did_not_happen(change, words):
@@ -72,7 +75,8 @@ def test_a_long_line_goes_on_under_its_text(live):
 def test_the_panel_has_the_console_labelled_bars_and_one_line_of_the_job(live, monkeypatch):
     monkeypatch.setattr(demo_view, "time", Fake(monotonic=itertools.count(0, 10).__next__))
     output = "\x1b[32mstep 7\x1b[0m [of] " + "9 " * 100
-    demo_view.LiveView(live).show(demo_view.Frame("night", RECENT, STATUS, {}, output, "http://x/"))
+    frame = demo_view.Frame("night", RECENT, STATUS, [], {}, output, "http://x/")
+    demo_view.LiveView(live).show(frame)
     live.console.print(live.renderable)
     rows = [" ".join(row.strip("│").split()) for row in live.console.file.getvalue().splitlines()]
     assert "Per 5 s █ 0 to 128 req/s" in rows
@@ -82,23 +86,39 @@ def test_the_panel_has_the_console_labelled_bars_and_one_line_of_the_job(live, m
 
 
 def test_the_job_s_last_line_is_kept_while_it_runs():
-    async def inventory():
-        return Fake(gpus=[])
-
-    job = Fake(id="job-1", state="running")
+    job = Fake(id="job-1", state="running", gpus=0)
     admin = Fake(
         status=lambda: STATUS,
         history=lambda *_: [],
         job=lambda _: job,
         log=lambda _, offset: b"step 1\nstep 2\n\n"[offset:],
     )
-    observer = Observer(admin, Fake(inventory=inventory), "host-8")
+    observer = Observer(admin, None, Pool(gpus=(), training_host=None))
     observer.job = job
     for _ in range(2):
         asyncio.run(observer.look())
         assert observer.job_line == "step 2"
     job.state = "succeeded"
     assert observer.job_line == ""
+
+
+def test_with_no_chassis_only_the_job_s_gpus_count_as_training_and_none_may_change_host():
+    pool = Pool(
+        gpus=[PoolGpu(id=name, uuid=name, home="host-1") for name in "abc"], training_host=None
+    )
+    gpus = [
+        Fake(id="a", host="host-1", use="training", job="job-1"),
+        Fake(id="b", host="host-1", use="serving", job=None),
+        Fake(id="c", host="host-2", use="training", job="job-1"),
+    ]
+    job = Fake(id="job-1", state="running", gpus=3)
+    admin = Fake(
+        status=lambda: Fake(gpus=gpus), history=lambda *_: [], job=lambda _: job, log=lambda *_: b""
+    )
+    observer = Observer(admin, None, pool)
+    observer.job = job
+    asyncio.run(observer.look())
+    assert (observer.max_training_gpus, observer.strays) == (1, {"c"})
 
 
 def test_the_summary_breaks_between_words(monkeypatch):

@@ -28,7 +28,7 @@ from gputide.tools.drill.observer import Observer
 from gputide.tools.drill.rules import Answers, broken_rules
 from gputide.tools.drill.scenarios import Scenario, full_disk, why_left_out
 from gputide.tools.drill.traffic import Balancer, Traffic, http_client
-from gputide.tools.text import printable, table
+from gputide.tools.text import printable, simulated_gpus, table
 
 Say = Callable[[str], None]
 
@@ -94,13 +94,12 @@ def summary(drill: DrillResult) -> str:
     lines = [table([heads, *rows])]
     lines += [f"{each.name}: {printable(why)}" for each in drill.scenarios for why in each.problems]
     lines += [f"{each.name} was left out: {each.reason}." for each in drill.left_out]
-    gpus = count(drill.gpus, "simulated GPU")
-    where = "in a chassis" if drill.chassis else f"fixed in {count(drill.hosts, 'host')}"
+    gpus = simulated_gpus(drill.gpus, drill.hosts, drill.chassis)
     passed = sum(each.passed for each in drill.scenarios)
     lacking = f", without {', '.join(drill.without)}" if drill.without else ""
     lines.append(
         f"{passed} of {count(len(drill.scenarios), 'scenario')} passed in "
-        f"{drill.duration_s / 60:.1f} min, on {gpus} {where}{lacking}."
+        f"{drill.duration_s / 60:.1f} min, on {gpus}{lacking}."
     )
     return "\n".join(lines)
 
