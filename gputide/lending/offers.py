@@ -107,6 +107,8 @@ class Offer:
         if self.spare < least:
             left = f"without {count(least, 'GPU')}, serving holds {self.holds_without(least):.1f}"
             return Refusal(self.demand.code, f"{self.demand.reason}; {left}", self.demand.cause)
+        if arriving := [gpu for gpu in pool.at("leaving") if gpu.job == job.id]:
+            return Refusal("moving", f"waiting for {count(len(arriving), 'GPU')} to arrive")
         if job.unfit_hosts:
             return Refusal("data", f"{', '.join(sorted(job.unfit_hosts))} cannot stage its data")
         return Refusal("taken", "other jobs have the GPUs that it needs, or are next for them")

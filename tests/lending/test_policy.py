@@ -210,3 +210,8 @@ class TestReservations:
     def test_a_sale_keeps_only_the_gpus_that_it_needs(self):
         assert self.outcome("LLLL", 240, rps=90) == ("recall", "sale", "ab")
         assert self.outcome("SSSS", -100, rps=90) == ("lend", "trial", "ab")
+
+
+def test_a_job_whose_gpus_are_on_their_way_blames_no_other_job():
+    decision = Story().traffic(200, rps=5).decide(pool("LVSS"))
+    assert decision.reason == "job-1 has 2 GPUs; no more: waiting for 1 GPU to arrive"
