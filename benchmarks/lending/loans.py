@@ -14,7 +14,8 @@ from gputide.controller.journal.database import open_database
 from gputide.controller.journal.measurements import Measurements
 from gputide.loadtest.shapes import Stage, constant
 from gputide.tools.simulate.comparison import play_all, score
-from gputide.tools.simulate.replay import Load, model_site
+from gputide.tools.simulate.replay import Load
+from gputide.tools.simulate.site import model_site
 from gputide.traces.trace import Trace
 
 _QUIET_RPS = 8
@@ -110,7 +111,7 @@ async def _play_agreement(rig: Rig) -> Figures:
 
     config = rig.plan.config
     with contextlib.closing(open_database(rig.plan.state.journal)) as database:
-        site = model_site(Measurements(database).facts(), config.sim, {})
+        site = model_site(Measurements(database).facts(), config, {})
     trace = Trace(time.time(), _STEP_S, _RATES)
     load = Load.of(trace, site, peak_load=max(_RATES) / (site.gpus * site.gpu_rps))
     histories = play_all(load, site, config)

@@ -45,6 +45,17 @@ def simulate(
         Path | None, typer.Option(metavar="FILE", help="Draw all five: .png, .svg or .pdf.")
     ] = None,
     gpus: Annotated[int | None, typer.Option(min=1, max=64, help="[default: 8]")] = None,
+    chassis: Annotated[
+        bool | None,
+        typer.Option(
+            "--chassis/--no-chassis",
+            help="Whether lent GPUs move to a training host. [default: as the site, or --chassis]",
+        ),
+    ] = None,
+    hosts: Annotated[
+        int | None,
+        typer.Option(min=1, max=64, help="With no chassis, how many share the GPUs. [default: 1]"),
+    ] = None,
     move_s: Annotated[
         int | None, typer.Option(min=0, max=3600, help="To detach and attach. [default: 22]")
     ] = None,
@@ -58,7 +69,7 @@ def simulate(
 ) -> None:
     """Replay traffic through five lending policies.
 
-    The site's size, speeds and times are those that the state folder's site has measured, if any.
+    The site's kind, size, speeds and times are those of the state folder's site, if any.
     """
     if not (math.isfinite(peak_load) and 0 < peak_load <= _MOST_PEAK_LOAD):
         raise UsageError(
@@ -71,7 +82,8 @@ def simulate(
 
     from gputide.tools.simulate import comparison as show
     from gputide.tools.simulate.comparison import compare, play_all
-    from gputide.tools.simulate.replay import Load, model_site
+    from gputide.tools.simulate.replay import Load
+    from gputide.tools.simulate.site import model_site
 
     measured = _measured(context)
     # Only a simulated site is paced and measures a burst. It has defaults of its own.
@@ -80,7 +92,8 @@ def simulate(
     )
     config = context.config.as_simulated() if simulated else context.config
     recorded = read_trace(trace, config.schedule.timezone, date_order, decimal, columns, encoding)
-    site = model_site(measured, config.sim, {"gpus": gpus, "move_s": move_s, "start_s": start_s})
+    flags = {"gpus": gpus, "chassis": chassis, "hosts": hosts, "move_s": move_s, "start_s": start_s}
+    site = model_site(measured, config, flags)
     load = Load.of(recorded, site, peak_load)
     histories = play_all(load, site, config)
     result = compare(histories, load, site, recorded, config, measured_site=bool(measured))

@@ -33,6 +33,8 @@ def site_facts(
     moves_s = [each.s_per_move(unmoved) for each in measured if each.move_s is not None]
     return {
         "gpus": len(gpus),
+        "chassis": pool.training_host is not None,
+        "hosts": len({gpu.home for gpu in gpus}),
         "gpu_rps": median(rates),
         "cpu_rps": capacity.cpu_rps,
         "lone_s": capacity.lone_s,

@@ -21,6 +21,7 @@ from gputide.api.client import AdminClient, SiteDownError
 from gputide.api.jobs import Job, Submission
 from gputide.api.status import Entry, Status
 from gputide.base.errors import GputideError, UsageError
+from gputide.base.wording import count
 from gputide.config.plan import Pool, SitePlan
 from gputide.fabric.drivers.base import ChassisDriver
 from gputide.fabric.drivers.loader import open_driver
@@ -293,7 +294,8 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
             "give --state-dir a new folder"
         )
     with simulated_site(options, view.say) as site:
-        gpus = text.simulated_gpus(options.gpus, len(site.plan.hosts), site.plan.chassis.moves_gpus)
+        hosts, chassis = len(site.plan.hosts), site.plan.chassis.moves_gpus
+        gpus = text.placed(count(options.gpus, "simulated GPU"), hosts, chassis)
         view.say(f"A day at {shop.name} ({shop.events:,} events), on {gpus}. State: {state.root}")
         with open_store(state.events, options.config.store.url) as store:
             add_events(store, shop.older)
@@ -312,8 +314,8 @@ def run_demo(options: SiteOptions, shop: DemoShop, view: View) -> DayResult:
         shop=shop.name,
         events=shop.events,
         gpus=options.gpus,
-        hosts=len(site.plan.hosts),
-        chassis=site.plan.chassis.moves_gpus,
+        hosts=hosts,
+        chassis=chassis,
         lendable_gpus=options.gpus - config.policy.min_serving_gpus,
         requests=report.requests,
         failed=report.failed + day.event_requests_failed,

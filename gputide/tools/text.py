@@ -37,9 +37,8 @@ def tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} {number:,}" for name, number in counts.items() if number) or "none"
 
 
-def simulated_gpus(gpus: int, hosts: int, chassis: bool) -> str:
-    where = "in a chassis" if chassis else f"fixed in {count(hosts, 'host')}"
-    return f"{count(gpus, 'simulated GPU')} {where}"
+def placed(gpus: str, hosts: int, chassis: bool) -> str:
+    return f"{gpus} in a chassis" if chassis else f"{gpus} fixed in {count(hosts, 'host')}"
 
 
 def status(site: Status) -> str:

@@ -6,12 +6,14 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
+from gputide.config.loading import config_of
 from gputide.config.schema import Config
 from gputide.config.state import StateFolder
 from gputide.controller.journal.database import open_database
 from gputide.controller.journal.measurements import Measurements
 from gputide.tools.simulate.comparison import play_all
-from gputide.tools.simulate.replay import Load, SiteModel
+from gputide.tools.simulate.replay import Load, ModelPool
+from gputide.tools.simulate.site import SiteModel, model_site
 from gputide.traces.trace import Trace, read_trace
 
 START = datetime(2026, 3, 16, tzinfo=UTC)
@@ -79,6 +81,69 @@ def test_flags_win_over_settings_and_those_over_what_the_site_measured(
     assert "sharing saves" in gputide("simulate", trace).stdout
 
 
+FIXED = {"chassis": 0, "gpus": 6, "hosts": 3, "parallel_starts": 2, "move_s": 9}
+NONE = {"chassis.driver": "none"}
+TWO_HOSTS = [
+    {"name": "a", "gpus": {"a1": "", "a2": "", "a3": ""}},
+    {"name": "b", "gpus": {"b": ""}},
+]
+
+
+@pytest.mark.parametrize(
+    ("measured", "settings", "flags", "chassis_gpus_hosts_starts_move"),
+    [
+        ({}, {}, {}, (True, 8, 8, 8, 22)),
+        ({"gpus": 3, "move_s": 9, "parallel_starts": 2}, {}, {}, (True, 3, 3, 2, 9)),
+        ({}, NONE, {}, (False, 8, 1, 2, 0)),
+        ({}, NONE | {"site.hosts": TWO_HOSTS}, {}, (False, 4, 2, 4, 0)),
+        ({}, NONE | {"sim.move_s": 5}, {}, (False, 8, 1, 2, 0)),
+        ({}, {"sim.hosts": 2}, {}, (False, 8, 2, 4, 0)),
+        ({}, {}, {"hosts": 5}, (False, 8, 5, 8, 0)),
+        ({"hosts": 8, "move_s": 9, "parallel_starts": 8}, {}, {"chassis": 0}, (False, 8, 1, 2, 0)),
+        (FIXED, {}, {}, (False, 6, 3, 2, 0)),
+        (FIXED, {}, {"gpus": 2}, (False, 2, 2, 2, 0)),
+        (FIXED, {}, {"hosts": 2}, (False, 6, 2, 4, 0)),
+        (FIXED, {"chassis.driver": "h3"}, {}, (True, 6, 6, 8, 22)),
+        (FIXED, NONE, {"move_s": 30}, (True, 6, 6, 8, 30)),
+    ],
+)
+def test_the_kind_of_site_comes_from_flags_or_settings_or_the_site(
+    measured, settings, flags, chassis_gpus_hosts_starts_move
+):
+    site = model_site(measured, config_of(settings), flags)
+    found = (site.chassis, site.gpus, site.hosts, site.parallel_starts, site.move_s)
+    assert found == chassis_gpus_hosts_starts_move
+
+
+@pytest.mark.parametrize(
+    ("measured", "flags", "gpus", "home_s"),
+    [
+        ({}, {}, range(8), 7 * 22 + 15),
+        ({}, {"hosts": 1}, range(8), 4 * 15),
+        ({}, {"hosts": 2}, range(8), 2 * 15),
+        ({}, {"hosts": 2}, range(4), 2 * 15),
+        ({}, {"hosts": 2}, range(2, 6), 15),
+        (FIXED, {}, range(6), 3 * 15),
+    ],
+)
+def test_fixed_gpus_wait_only_for_their_own_host_s_starts(measured, flags, gpus, home_s):
+    pool = ModelPool(model_site(measured, Config(), flags))
+    pool.lend(gpus, now_s=0)
+    pool.advance(1000)
+    assert pool.recall(gpus, now_s=1000, job_stopped_s=1000) == 1000 + home_s
+
+
+def test_fixed_gpus_miss_less_of_a_surprise_and_the_output_names_each_site(gputide, tmp_path):
+    trace = write_trace(tmp_path / "in.csv", [5, 5, 100])
+    chassis, fixed = (
+        json.loads(gputide("simulate", trace, "--json", flag).stdout)["policies"]["gputide"]
+        for flag in ("--chassis", "--hosts=2")
+    )
+    assert chassis["slo_attainment"] < fixed["slo_attainment"] < 1
+    assert "8 GPUs in a chassis" in gputide("simulate", trace).stdout
+    assert "8 GPUs fixed in 1 host" in gputide("simulate", trace, "--no-chassis").stdout
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -101,6 +166,8 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, content):
         ([5, -3], [], "'-3'"),
         ([5, "12x"], [], "'12x'"),
         ([5, 9], ["--peak-load=90"], "90% is 0.9"),
+        ([5, 9], ["--hosts=2", "--move-s=5"], "--move-s is for a chassis, and --hosts for"),
+        ([5, 9], ["--hosts=9"], "9 hosts cannot share 8 GPUs"),
         ([5, 9], ["--chart=out.gif"], ".png"),
         ([5, 9], ["--timeline=in.csv"], "name a new file"),
     ],

@@ -28,7 +28,7 @@ from gputide.tools.drill.observer import Observer
 from gputide.tools.drill.rules import Answers, broken_rules
 from gputide.tools.drill.scenarios import Scenario, full_disk, why_left_out
 from gputide.tools.drill.traffic import Balancer, Traffic, http_client
-from gputide.tools.text import printable, simulated_gpus, table
+from gputide.tools.text import placed, printable, table
 
 Say = Callable[[str], None]
 
@@ -94,7 +94,7 @@ def summary(drill: DrillResult) -> str:
     lines = [table([heads, *rows])]
     lines += [f"{each.name}: {printable(why)}" for each in drill.scenarios for why in each.problems]
     lines += [f"{each.name} was left out: {each.reason}." for each in drill.left_out]
-    gpus = simulated_gpus(drill.gpus, drill.hosts, drill.chassis)
+    gpus = placed(count(drill.gpus, "simulated GPU"), drill.hosts, drill.chassis)
     passed = sum(each.passed for each in drill.scenarios)
     lacking = f", without {', '.join(drill.without)}" if drill.without else ""
     lines.append(

@@ -18,7 +18,8 @@ from gputide.lending.recall_times import ReturnTime
 from gputide.lending.season import Season
 from gputide.tools import text
 from gputide.tools.simulate.policies import Gputide, NightWindow, Reactive
-from gputide.tools.simulate.replay import Load, PoolHistory, SiteModel, replay
+from gputide.tools.simulate.replay import Load, PoolHistory, replay
+from gputide.tools.simulate.site import SiteModel
 from gputide.traces.trace import Trace
 
 _BARS = "·▁▂▃▄▅▆▇█"
@@ -107,7 +108,7 @@ def play_all(load: Load, site: SiteModel, config: Config) -> dict[str, PoolHisto
 def play_gputide(load: Load, site: SiteModel, config: Config) -> PoolHistory:
     policy = config.policy
     season = Season(config.schedule.zone or UTC)
-    return_time = ReturnTime(site.move_s, site.start_s, site.parallel_starts)
+    return_time = ReturnTime(site.move_s, site.start_s, site.parallel_starts, site.unmoved)
     lender = Lender(policy, config.slo, season, load.start_s, return_time, max_gap_s=math.inf)
     site = dataclasses.replace(site, job_stop_s=min(site.job_stop_s, policy.job_stop_s))
     return replay(load, site, Gputide(site, lender))
@@ -145,11 +146,16 @@ def _needed(load: Load, site: SiteModel) -> NDArray[np.int64]:
 
 def summary(result: Comparison, load: Load, histories: Mapping[str, PoolHistory]) -> str:
     site, pools = result.site, result.separate_pools
+    start = f"a ranker starts in {site.start_s:.3g} s"
+    times = (
+        f"a move takes {site.move_s:.3g} s, and {start}"
+        if site.chassis
+        else f"no GPU moves, and {start}, {site.parallel_starts} at a time"
+    )
     heading = (
         f"Simulated: {result.hours:,.1f} h of traffic in steps of {result.step_s:g} s, "
-        f"peaking at {result.peak_load:.0%} of "
-        f"{count(site.gpus, 'GPU')}.\nThe CPU is worth {site.cpu_rps / site.gpu_rps:.2g} GPUs, "
-        f"a move takes {site.move_s:.3g} s, and a ranker starts in {site.start_s:.3g} s"
+        f"peaking at {result.peak_load:.0%} of {_hardware(site)}.\n"
+        f"The CPU is worth {site.cpu_rps / site.gpu_rps:.2g} GPUs, {times}"
         f"{', as far as this site has measured them' if result.measured_site else ''}.\n"
         f"{', '.join(f'{key}={value:g}' for key, value in result.settings.items())}"
     )
@@ -174,6 +180,10 @@ def summary(result: Comparison, load: Load, histories: Mapping[str, PoolHistory]
     chart = f"The load, and the GPUs that each policy lends:\n{text.table(bars)}"
     parts = ["\n".join(result.understood), heading, text.table([header, *rows]), chart, saving]
     return "\n\n".join([*filter(None, parts), *result.notes])
+
+
+def _hardware(site: SiteModel) -> str:
+    return text.placed(count(site.gpus, "GPU"), site.hosts, site.chassis)
 
 
 def write_timeline(path: Path, load: Load, site: SiteModel, history: PoolHistory) -> None:
@@ -213,7 +223,7 @@ def draw_chart(
         panel.set_title(f"{name}: {figures}", loc="left")
         panel.set(ylabel="GPUs, and the CPU", xlim=(0, result.hours))
     panels[-1].set_xlabel("Hours")
-    figure.suptitle("Five lending policies on one trace (simulated)")
+    figure.suptitle(f"Five lending policies on one trace, with {_hardware(site)} (simulated)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.savefig(path)
 

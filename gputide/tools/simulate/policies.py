@@ -11,7 +11,8 @@ from gputide.lending.probing import PROBES_PER_S
 from gputide.lending.recall_times import MeasuredRecall
 from gputide.lending.snapshot import GpuView, JobView, LoanView, PoolView
 from gputide.serving.control import Counts
-from gputide.tools.simulate.replay import ModelPool, SiteModel
+from gputide.tools.simulate.replay import ModelPool
+from gputide.tools.simulate.site import SiteModel
 
 _WINDOW_HOURS = 6
 # The usual settings of an autoscaler.
@@ -108,7 +109,9 @@ class Gputide(_Job):
         super().__init__(site)
         self._lender = lender
         self._capacity = Capacity(site.cpu_rps, lone_s=site.lone_s, burst_s=site.burst_s)
-        self._job = JobView("the job", 1, site.gpus, ready_on=frozenset([""]))
+        # Where each GPU trains.
+        self._hosts = ["" if site.chassis else str(site.host_of(n)) for n in range(site.gpus)]
+        self._job = JobView("the job", 1, site.gpus, ready_on=frozenset(self._hosts))
         self._requests = self._answers = self._missed = 0.0
         # When each recall under way will end, and what will then have been measured.
         self._recalls: list[tuple[float, MeasuredRecall]] = []
@@ -125,6 +128,7 @@ class Gputide(_Job):
     def act(self, pool: ModelPool, now_s: float) -> bool:
         while self._recalls and self._recalls[0][0] <= now_s:
             self._lender.recall_estimate.learn(heapq.heappop(self._recalls)[1])
+        self._follow(pool, now_s)  # As on a site, a job that has its new GPUs restarts first.
         if self.stopped_s > -math.inf:  # Like a site, it knows a restart's cost only after one.
             self._lender.measured_restart(self._site.job_stop_s + self._site.job_start_s)
         loan = LoanView(self.began_s) if pool.at("leaving", "lent") else None
@@ -134,9 +138,8 @@ class Gputide(_Job):
         if decision.action == "recall":
             if (home_s := self._recall(pool, gpus, now_s)) > now_s:
                 site, stop_s = self._site, max(0.0, self.stopped_s - now_s)
-                recall = MeasuredRecall(
-                    len(gpus), home_s - now_s, stop_s, site.move_s, site.start_s
-                )
+                move_s = site.move_s if site.chassis else None
+                recall = MeasuredRecall(len(gpus), home_s - now_s, stop_s, move_s, site.start_s)
                 heapq.heappush(self._recalls, (home_s, recall))
         elif (decision.action, decision.code) == ("lend", "trial"):
             pool.try_without(gpus)
@@ -149,6 +152,7 @@ class Gputide(_Job):
         if (states := tuple(pool.states)) not in self._views:
             rps, jobs = self._site.gpu_rps, dict.fromkeys(("leaving", "lent"), self._job.id)
             self._views[states] = tuple(
-                GpuView(str(n), state, rps, job=jobs.get(state)) for n, state in enumerate(states)
+                GpuView(str(n), state, rps, host=self._hosts[n], job=jobs.get(state))
+                for n, state in enumerate(states)
             )
         return self._views[states]

@@ -1,22 +1,20 @@
-"""The model of a site, and the loop that plays a load through a policy on it, tick by tick.
+"""The modelled GPUs, and the loop that plays a load through a policy on them, tick by tick.
 
 The policy hears of a tick only once it is over.
 """
 
-import dataclasses
 import heapq
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gputide.config.schema import SimSettings
-from gputide.lending.recall_times import CHASSIS_MOVE_S
 from gputide.lending.snapshot import GpuState
 from gputide.lending.traffic import RATE_WINDOW_S
+from gputide.tools.simulate.site import STARTS_PER_HOST, SiteModel
 from gputide.traces.trace import Trace
 
 _LONGEST_TICK_S = 10
@@ -26,50 +24,10 @@ _LOOKS_APART = 6
 _LONGEST_PAUSE_S = 150
 
 
-@dataclass(frozen=True)
-class SiteModel:
-    """The size, speeds and times of the modelled site.
-
-    The defaults are a real chassis's times, and Ray's as measured on a simulated site.
-    """
-
-    gpus: int = 8
-    gpu_rps: float = 2000
-    cpu_rps: float = 1000
-    # Detach and attach. The chassis moves one GPU at a time.
-    move_s: float = CHASSIS_MOVE_S
-    # From a GPU's arrival until its ranker is warm, and how many can start side by side.
-    start_s: float = 15
-    parallel_starts: int = 8
-    # Ending a ranker; and a job, from the request until its lease has ended.
-    drain_s: float = 3
-    job_stop_s: float = 10
-    # From the GPUs' arrival until the job works.
-    job_start_s: float = 45
-    lone_s: float = 0.005
-    burst_s: float = 0
-
-
-def model_site(
-    measured: Mapping[str, float], sim: SimSettings, flags: Mapping[str, float | None]
-) -> SiteModel:
-    """Flags win over `sim.*` settings that were given, and those over what a site has measured."""
-    figures: dict[str, Any] = dict(measured)
-    if "gpu_rps" in sim.model_fields_set:
-        figures |= {"gpu_rps": sim.gpu_rps, "cpu_rps": sim.gateway_rps}
-    elif sim.cpu_rps:  # It is meant beside the default of sim.gpu_rps.
-        figures |= {"gpu_rps": measured.get("gpu_rps", sim.gpu_rps), "cpu_rps": sim.cpu_rps}
-    if "move_s" in sim.model_fields_set:
-        figures["move_s"] = sim.move_s
-    figures |= {name: value for name, value in flags.items() if value is not None}
-    whole = {f.name: f.type is int for f in dataclasses.fields(SiteModel)}
-    return SiteModel(**{n: int(v) if whole[n] else v for n, v in figures.items() if n in whole})
-
-
 class ModelPool:
     """The modelled GPUs. Each part of a move takes a fixed time.
 
-    GPU 0 is the training host's own, and needs no move.
+    In a chassis, GPU 0 is the training host's own, and needs no move.
     """
 
     def __init__(self, site: SiteModel) -> None:
@@ -78,7 +36,7 @@ class ModelPool:
         self.moves = 0
         self._arrivals: dict[int, float] = {}
         self._chassis_free_s = 0.0
-        self._starts_free_s = [0.0] * site.parallel_starts
+        self._starts_free_s = _start_queues(site)
 
     @property
     def next_arrival_s(self) -> float | None:
@@ -112,18 +70,31 @@ class ModelPool:
                 self.states[gpu] = "serving"
                 continue
             attached_s = self._move(gpu, self._arrivals.get(gpu, job_stopped_s))
-            warm_s = max(attached_s, heapq.heappop(self._starts_free_s)) + self._site.start_s
-            heapq.heappush(self._starts_free_s, warm_s)
+            free_s = self._starts_free_s[gpu]
+            warm_s = max(attached_s, free_s[0]) + self._site.start_s
+            heapq.heapreplace(free_s, warm_s)
             self.states[gpu], self._arrivals[gpu] = "returning", warm_s
             home_s = max(home_s, warm_s)
         return home_s
 
     def _move(self, gpu: int, ready_s: float) -> float:
         self.moves += 1
-        if gpu == 0:
+        if gpu < self._site.unmoved:
             return ready_s
         self._chassis_free_s = max(self._chassis_free_s, ready_s) + self._site.move_s
         return self._chassis_free_s
+
+
+def _start_queues(site: SiteModel) -> list[list[float]]:
+    """For each GPU, a heap of the times from which its ranker could start. GPUs share these.
+
+    Each host of fixed GPUs has its own, unless the site was found to start fewer in all, as
+    simulated hosts on one machine do.
+    """
+    if site.chassis or site.parallel_starts < site.starts_on_all_hosts:
+        return [[0.0] * site.parallel_starts] * site.gpus
+    by_host = [[0.0] * STARTS_PER_HOST for _ in range(site.hosts)]
+    return [by_host[site.host_of(gpu)] for gpu in range(site.gpus)]
 
 
 @dataclass(frozen=True)
@@ -139,7 +110,8 @@ class Load:
 
     @classmethod
     def of(cls, trace: Trace, site: SiteModel, peak_load: float) -> "Load":
-        look_s = min(_LONGEST_TICK_S, max(1, site.move_s // 2, trace.duration_s // _MOST_TICKS))
+        part_s = site.move_s if site.chassis else site.start_s
+        look_s = min(_LONGEST_TICK_S, max(1, part_s // 2, trace.duration_s // _MOST_TICKS))
         per_step = math.ceil(trace.step_s / look_s)
         rps = np.array(trace.counts) * (peak_load * site.gpus * site.gpu_rps / max(trace.counts))
         return cls(trace.start_s, trace.step_s / per_step, per_step, look_s, rps.repeat(per_step))
