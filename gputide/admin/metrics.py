@@ -140,7 +140,9 @@ def _site_metrics(controller: Controller, status: Status) -> Iterator[Metric]:
         "Since the reconcile loop last finished a turn.",
         now_s - controller.reconciled_at_s,
     )
-    yield _gauge("evidence_age_seconds", "Since all gateways last gave counts.", evidence_age_s)
+    yield _gauge(
+        "evidence_age_seconds", "Since half of the gateways last gave counts.", evidence_age_s
+    )
     yield _gauge(
         "chassis_reading_age_seconds",
         "Since the chassis last listed its GPUs.",
@@ -148,9 +150,13 @@ def _site_metrics(controller: Controller, status: Status) -> Iterator[Metric]:
     )
     yield _labelled(
         "host_reading_age_seconds",
-        "Since the host's agent last answered.",
+        "Since the host's agent last answered, unless the host is cordoned.",
         ["host"],
-        {host: cluster.host_silent_s(host) for host in controller.ports.devices},
+        {
+            host: cluster.host_silent_s(host)
+            for host in controller.ports.devices
+            if host not in controller.hosts.cordoned
+        },
     )
     yield _gauge("ray_up", "Whether Ray's head answers.", cluster.ray_problem is None)
 

@@ -3,6 +3,7 @@
 from gputide.api.overrides import (
     DEFAULT_LENGTH,
     DEFAULT_SALE_FACTOR,
+    HOST_CORDON_LENGTH,
     Override,
     OverrideEnding,
     OverrideRequest,
@@ -27,11 +28,12 @@ class OverrideService:
             raise UsageError(
                 f"a {request.kind} takes effect at once; for a later time, use a freeze"
             )
+        of_host = request.kind == "cordon" and request.gpu is None and request.host is not None
         starts, expires = read_period(
             starts=request.starts,
             until=request.until,
             lasts=request.lasts,
-            default=DEFAULT_LENGTH,
+            default=HOST_CORDON_LENGTH if of_host else DEFAULT_LENGTH,
             zone=request.zone or self._schedule.zone,
             now=self._overrides.now(),
         )
@@ -44,6 +46,8 @@ class OverrideService:
         )
         if request.kind == "sale":
             override.rps = self._sale_rps(request)
+        elif of_host:
+            override.host = self._host(request.host)
         elif request.kind == "cordon":
             override.gpu = self._mover(request.gpu).gpu.id
         taken = (
@@ -61,9 +65,11 @@ class OverrideService:
 
     def _end(self, asked: OverrideEnding) -> list[Override]:
         overrides, gpu = self._overrides, asked.gpu and self._mover(asked.gpu).gpu.id
+        host = None if asked.host is None else self._host(asked.host)
         wide = asked.all or asked.id is not None or asked.ids is not None
         found = overrides.standing(*asked.kinds) if wide else overrides.in_force(*asked.kinds)
         found = [each for each in found if asked.id in (None, each.id) and gpu in (None, each.gpu)]
+        found = [each for each in found if host in (None, each.host)]
         found = [each for each in found if asked.ids is None or each.id in asked.ids]
         if asked.id is not None and not found:
             kinds = " or ".join(asked.kinds)
@@ -99,10 +105,13 @@ class OverrideService:
         known = ", ".join(sorted(mover.gpu.id for mover in movers)) or "none"
         raise UsageError(f"there is no GPU {name!r}; this site has {known}")
 
+    def _host(self, name: str | None) -> str:
+        if name is None or name not in self._hosts:
+            raise UsageError(f"there is no host {name!r}; this site has {', '.join(self._hosts)}")
+        return name
+
     def _checked_host(self, request: OverrideRequest, mover: Mover) -> str:
-        hosts = self._hosts
-        if request.host is None or request.host not in hosts:
-            raise UsageError(f"there is no host {request.host!r}; this site has {', '.join(hosts)}")
+        host = self._host(request.host)
         if not self._controller.pool.training_host and request.host != mover.gpu.home:
             raise UsageError(
                 f"this site has no chassis, so {mover.gpu.id} stays in {mover.gpu.home}"
@@ -112,4 +121,4 @@ class OverrideService:
         stays = request.force or request.host == mover.serving_host
         if not stays and (why := self._controller.why_needed(mover)):
             raise GputideError(f"serving needs {mover.gpu.id} now: {why}; wait, or add --force")
-        return request.host
+        return host

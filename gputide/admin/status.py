@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from prometheus_client.core import Metric
 
+from gputide.admin.hosts import site_hosts
 from gputide.admin.metrics import controller_metrics
 from gputide.api.site_record import read_processes
 from gputide.api.status import (
@@ -16,6 +17,7 @@ from gputide.api.status import (
     GpuStatus,
     HostTelemetry,
     Process,
+    SiteHost,
     SloStatus,
     Status,
     Telemetry,
@@ -27,7 +29,7 @@ from gputide.insight.telemetry.recorder import Recorder
 from gputide.lending import gate
 from gputide.lending.capacity import Capacity
 from gputide.lending.snapshot import PoolView
-from gputide.lending.traffic import Window
+from gputide.lending.traffic import RATE_WINDOW_S, Window
 from gputide.models.errors import ModelsError
 from gputide.models.registry.versions import ModelInfo, Registry
 from gputide.serving.control import GatewayState
@@ -56,20 +58,25 @@ class StatusReporter:
         pool = snapshot.pool if fresh else PoolView((), Capacity())
         version, synthetic = self._model(gateways)
         window = controller.lender.traffic.last(_SLO_WINDOW_S) if fresh else Window()
+        load = controller.lender.traffic.last(RATE_WINDOW_S)
+        counted_rps = (load.arrivals - load.assumed) / max(load.seconds, RATE_WINDOW_S)
         rankers_rps, gateway_rps = pool.rankers_rps("serving"), pool.capacity.gateway_rps
         problems = {*self._gateway_problems(silent_s), *controller.cluster.problems()}
+        hosts = self.hosts()
+        problems.update(host.note for host in hosts if host.note and not host.cordoned)
         problems.update(controller.journal_health.problems())
         problems.update(filter(None, [self._recorder.problem, self._registry_problem]))
         # A gateway lists a silent host's ranker as warm until a call to it fails.
-        silent, movers = controller.cluster.host_problems, self._controller.movers
+        silent, movers = controller.cluster.silent_hosts(), self._controller.movers
         serving = {m.gpu.uuid for m in movers if m.use == "serving" and m.host not in silent}
         return Status(
             simulated=plan.simulated,
             gpus=self.gpus(),
+            hosts=hosts,
             rankers=len(serving & controller.routing.warm),
             model_version=version,
             synthetic_model=synthetic,
-            requests_per_s=round(snapshot.evidence.rps, 1) if fresh else 0,
+            requests_per_s=round(counted_rps, 1) if fresh else 0,
             capacity_rps=round(pool.capacity.holds_rps(rankers_rps, plan.config.slo), 1),
             measured=CapacityStatus(
                 rankers_rps=round(rankers_rps, 1),
@@ -116,13 +123,16 @@ class StatusReporter:
             ],
         )
 
+    def hosts(self) -> list[SiteHost]:
+        return site_hosts(self._controller)
+
     def gpus(self) -> list[GpuStatus]:
         movers, cluster = (
             {mover.gpu: mover for mover in self._controller.movers},
             self._controller.cluster,
         )
         cordoned = {override.gpu for override in self._controller.overrides.in_force("cordon")}
-        borrowers = self._controller.runner.borrowers()
+        borrowers, hosts = self._controller.runner.borrowers(), self._controller.hosts
         return [
             GpuStatus(
                 id=mover.gpu.id,
@@ -131,9 +141,9 @@ class StatusReporter:
                 host=mover.host,
                 use=mover.use,
                 job=borrowers[mover].job.id if mover in borrowers else None,
-                cordoned=mover.gpu.id in cordoned,
+                cordoned=mover.gpu.id in cordoned or mover.gpu.home in hosts.cordoned,
                 step="trial" if mover.state == "trial" else mover.step,
-                problem=mover.health.problem or cluster.host_problems.get(mover.host or ""),
+                problem=mover.health.problem or cluster.host_problem(mover.host or ""),
                 way_back=mover.health.way_back,
                 telemetry=cluster.reading(mover.gpu.uuid),
             )
@@ -177,9 +187,10 @@ class StatusReporter:
     def _gateway_problems(self, silent_s: float) -> Iterator[str]:
         heard = self._controller.routing.heard
         if silent_s > gate.STALE_AFTER_S:
-            silent = ", ".join(url for url, state in heard.items() if state is None)
-            which = f" ({silent})" if silent else ""
-            yield f"a gateway has not answered for {silent_s:.0f} s{which}; see logs/gateway-*.log"
+            yield (
+                f"under half of the gateways have answered for {silent_s:.0f} s, so no GPU is "
+                "lent; see logs/gateway-*.log"
+            )
         for url, state in heard.items():
             if state and state.store_problem:
                 yield state.store_problem

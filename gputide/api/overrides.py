@@ -9,6 +9,8 @@ from pydantic import BaseModel, Field, field_validator
 from gputide.config.policy import known_zone
 
 DEFAULT_LENGTH = timedelta(days=1)
+# A repair often waits for parts, and a cordon that lapsed meanwhile would send the host jobs.
+HOST_CORDON_LENGTH = timedelta(days=30)
 DEFAULT_SALE_FACTOR = 3
 
 Kind = Literal["recall", "freeze", "sale", "shadow", "cordon", "move"]
@@ -46,6 +48,7 @@ class OverrideEnding(BaseModel, extra="forbid"):
     # The overrides that the caller has shown to its user. One that has ended since is skipped.
     ids: list[int] | None = None
     gpu: str | None = Field(None, max_length=200)
+    host: str | None = Field(None, max_length=200)
     # Also end the overrides that have not begun yet.
     all: bool = False
     owner: str = Field("an operator", min_length=1, max_length=200)
@@ -58,7 +61,8 @@ class Override(BaseModel):
     reason: str
     starts: datetime
     expires: datetime
-    # A GPU's id, for `cordon` and `move`; the host of a `move`; the peak of a `sale`.
+    # A GPU's id, for `cordon` and `move`; the host of a `move`, or of a `cordon` of no GPU;
+    # the peak of a `sale`.
     gpu: str | None = None
     host: str | None = None
     rps: float | None = None
@@ -66,5 +70,5 @@ class Override(BaseModel):
     @property
     def label(self) -> str:
         of_gpu = f" of {self.gpu}" if self.gpu else ""
-        to_host = f" to {self.host}" if self.host else ""
+        to_host = f" {'to' if self.gpu else 'of'} {self.host}" if self.host else ""
         return f"{self.owner}'s {self.kind}{of_gpu}{to_host} ({self.reason})"

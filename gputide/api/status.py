@@ -29,6 +29,22 @@ class GpuStatus(BaseModel):
     telemetry: GpuReading | None
 
 
+class SiteHost(BaseModel):
+    name: str
+    # `silent`: its agent does not answer. A cordoned host is `cordoned` whether or not it does.
+    state: Literal["up", "silent", "cordoned"]
+    cordoned: bool
+    # The ids of the GPUs whose home it is.
+    gpus: list[str]
+    jobs: list[str]
+    # `frozen`: it reports counts, but answers no request. None if the host has no gateway.
+    gateway: Literal["up", "silent", "frozen"] | None
+    # The load that is assumed for its gateway, on top of what the others count.
+    assumed_rps: float
+    # What is wrong with it, and what follows from that.
+    note: str | None
+
+
 class SloStatus(BaseModel):
     threshold_ms: float
     target: float
@@ -85,6 +101,7 @@ class RecallTimes(BaseModel):
 class Status(BaseModel):
     simulated: bool
     gpus: list[GpuStatus]
+    hosts: list[SiteHost] = []
     rankers: int
     model_version: str | None
     synthetic_model: bool

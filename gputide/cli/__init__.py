@@ -86,6 +86,12 @@ add_command(gpus_app, "cordon", overrides.cordon, remote=True)
 add_command(gpus_app, "uncordon", overrides.uncordon, remote=True)
 app.add_typer(gpus_app, name="gpus")
 
+hosts_app = typer.Typer(help="See hosts, and take one out for a repair.", no_args_is_help=True)
+add_command(hosts_app, "list", overrides.list_hosts, remote=True)
+add_command(hosts_app, "cordon", overrides.cordon_host, remote=True)
+add_command(hosts_app, "uncordon", overrides.uncordon_host, remote=True)
+app.add_typer(hosts_app, name="hosts")
+
 fabric_app = typer.Typer(help="See and change the chassis itself.", no_args_is_help=True)
 add_command(fabric_app, "list", fabric.list_gpus, remote=True)
 add_command(fabric_app, "attach", fabric.attach, remote=True)

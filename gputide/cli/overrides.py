@@ -1,4 +1,4 @@
-"""`recall`, `freeze`, `unfreeze`, `sale`, `shadow` and `gpus`."""
+"""`recall`, `freeze`, `unfreeze`, `sale`, `shadow`, `gpus` and `hosts`."""
 
 import time
 from collections.abc import Callable
@@ -26,6 +26,7 @@ Zone = Annotated[
     str | None, typer.Option(metavar="ZONE", help="Of these times. [default: schedule.timezone]")
 ]
 Gpu = Annotated[str, typer.Argument(metavar="GPU", help="Its id, such as gpu-3, or its UUID.")]
+Host = Annotated[str, typer.Argument(metavar="HOST", help="Such as host-2.")]
 Number = Annotated[int | None, typer.Option("--id", help="Only this one, also if it is to come.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Return once the GPUs serve.")]
 
@@ -127,7 +128,7 @@ def list_gpus(context: Context) -> None:
 def move(
     context: Context,
     gpu: Gpu,
-    host: Annotated[str, typer.Argument(metavar="HOST", help="Such as host-2.")],
+    host: Host,
     wait: Wait = False,
     force: Annotated[bool, typer.Option("--force", help="Even if serving needs it now.")] = False,
     until: Until = None,
@@ -170,6 +171,40 @@ def uncordon(context: Context, gpu: Gpu, number: Number = None, owner: Owner = N
     _end_overrides(context, ["cordon"], owner, gpu=gpu, id=number, all=True)
 
 
+def list_hosts(context: Context) -> None:
+    """Show each host, and what is assumed of one that is out."""
+    hosts = context.site().status().hosts
+    context.report({"hosts": hosts}, text.hosts(hosts))
+
+
+def cordon_host(
+    context: Context,
+    host: Host,
+    until: Until = None,
+    lasts: Annotated[
+        str | None,
+        typer.Option("--for", metavar="LENGTH", help="Such as 90m or 3d. [default: 30d]"),
+    ] = None,
+    timezone: Zone = None,
+    owner: Owner = None,
+    reason: Reason = None,
+) -> None:
+    """Take a host out, as for a repair. Its jobs run again elsewhere, and nothing relies on it."""
+    period = {"until": until, "lasts": lasts, "timezone": timezone}
+    override = _add_override(context, "cordon", owner, reason, host=host, **period)
+    hosts = context.site().status().hosts
+    effect = [text.printable(each.note or "") for each in hosts if each.name == host]
+    context.report(
+        {**override.model_dump(mode="json"), "hosts": hosts},
+        "\n".join([*effect, text.overrides([override])]),
+    )
+
+
+def uncordon_host(context: Context, host: Host, number: Number = None, owner: Owner = None) -> None:
+    """End a host's cordons, whoever set them, so that the site uses it again."""
+    _end_overrides(context, ["cordon"], owner, host=host, id=number, all=True)
+
+
 def _add_override(
     context: Context, kind: Kind, owner: str | None, reason: str | None, **fields: Any
 ) -> Override:
@@ -191,10 +226,12 @@ def _end_overrides(context: Context, kinds: list[Kind], owner: str | None, **fie
     ended = site.end_overrides(
         OverrideEnding.model_construct(kinds=kinds, owner=owner_or_login(owner), **fields)
     )
-    standing = [override for override in site.status().overrides if override.kind in kinds]
+    status = site.status()
+    standing = [override for override in status.overrides if override.kind in kinds]
     lines = [f"Ended:\n{text.overrides(ended)}" if ended else "None was in force."]
     lines += [f"Still standing:\n{text.overrides(standing)}"] if standing else []
-    context.report({"ended": ended, "standing": standing}, "\n\n".join(lines))
+    hosts = {"hosts": status.hosts} if "host" in fields else {}
+    context.report({"ended": ended, "standing": standing, **hosts}, "\n\n".join(lines))
 
 
 def _report(context: Context, override: Override, effect: str) -> None:
@@ -205,7 +242,9 @@ def _wait_until_serving(context: Context, is_wanted: Callable[[GpuStatus], bool]
     site, began_s = context.site(), time.monotonic()
 
     def absent(status: Status) -> list[GpuStatus]:
-        return [gpu for gpu in status.gpus if is_wanted(gpu) and gpu.use != "serving"]
+        away = {gpu for host in status.hosts if host.cordoned for gpu in host.gpus}
+        gpus = [gpu for gpu in status.gpus if is_wanted(gpu) and gpu.use != "serving"]
+        return [gpu for gpu in gpus if not (gpu.id in away and gpu.problem)]
 
     while gpus := absent(status := site.status()):
         overdue = time.monotonic() - began_s > status.recall_deadline_s

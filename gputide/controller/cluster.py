@@ -13,6 +13,7 @@ from gputide.controller.journal.events import (
     Notice,
 )
 from gputide.controller.ports import Ports
+from gputide.controller.silence import Silence
 from gputide.fabric.agent.messages import FailedStart, HostStatus, LeaseStatus
 from gputide.fabric.drivers.base import Inventory
 from gputide.fabric.errors import ChassisError, FencedError
@@ -22,6 +23,8 @@ _MISSES_TO_BE_DOWN = 2
 # Older readings count as missing, since a poll that hangs leaves the last one in place.
 _RECENT_S = 30
 _FOLDER_HANGS_AFTER_S = 10
+# A poll that hangs for this long counts as one that failed.
+_HANGS_AFTER_S = 5
 
 
 async def ask_all(commands: Iterable[Awaitable[None]]) -> list[HostError]:
@@ -57,6 +60,7 @@ class ClusterState:
         # The hosts that answered the last poll. The others are in `host_problems`.
         self.hosts: dict[str, HostReport] = {}
         self.host_problems: dict[str, str] = {}
+        self.silences = {host: Silence(host, clock) for host in ports.devices}
         self._started_at_s = clock()
         self._heard_at_s = dict.fromkeys(ports.devices, self._started_at_s)
         self.ports: list[PortReading] = []
@@ -84,7 +88,19 @@ class ClusterState:
 
     def problems(self) -> list[str]:
         found = [self._chassis_problem, self.ray_problem, self.folder_problem]
-        return [each for each in (*found, *self.host_problems.values(), *self._refusals) if each]
+        return [each for each in (*found, *self._refusals) if each]
+
+    def host_problem(self, host: str) -> str | None:
+        hangs = host in self.silences and self.silences[host].seconds >= _HANGS_AFTER_S
+        return self.host_problems.get(host) or (
+            f"the agent on {host} does not answer" if hangs else None
+        )
+
+    def silent_hosts(self) -> frozenset[str]:
+        return frozenset(filter(self.host_problem, self.silences))
+
+    def lost_hosts(self) -> frozenset[str]:
+        return frozenset(host for host, silence in self.silences.items() if silence.is_lost)
 
     def reading(self, uuid: str) -> GpuReading | None:
         readings = (each for report in self.hosts.values() for each in report.status.readings)
@@ -125,10 +141,12 @@ class ClusterState:
 
     async def poll_host(self, host: str) -> None:
         ports, at_s = self._ports, self._clock()
+        self.silences[host].asked()
         try:
             leases = await ports.runtime.hosts[host].leases()
             self.hosts[host] = HostReport(at_s, await ports.devices[host].status(), leases)
             self._heard_at_s[host] = at_s
+            self.silences[host].answered()
             self.host_problems.pop(host, None)
         except HostError as error:
             self.hosts.pop(host, None)

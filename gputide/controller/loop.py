@@ -1,7 +1,6 @@
 """The reconcile loop: observe, decide, journal, act."""
 
 import asyncio
-import contextlib
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +16,7 @@ from gputide.controller.cluster import ClusterState
 from gputide.controller.devices.mover import Mover, MoverTiming
 from gputide.controller.devices.recalls import RecallTimer
 from gputide.controller.devices.steps import Steps
+from gputide.controller.hosts import Hosts
 from gputide.controller.jobs.context import JobContext
 from gputide.controller.jobs.loan import Loan
 from gputide.controller.jobs.queue import JobQueue, JobVariables
@@ -34,6 +34,7 @@ from gputide.controller.journal.measurements import Measurements
 from gputide.controller.overrides import Overrides
 from gputide.controller.ports import Ports
 from gputide.controller.routing import Routing
+from gputide.controller.silence import impatient
 from gputide.controller.site_facts import site_facts
 from gputide.lending.allocation import allocate
 from gputide.lending.lender import Lender
@@ -50,13 +51,13 @@ from gputide.lending.snapshot import (
     Snapshot,
 )
 from gputide.serving.control import GatewayClient, GatewayState
-from gputide.serving.errors import ServingError
 
 # Loading code, data and a checkpoint, which the controller cannot see a job do.
 _JOB_START_S = 15
 _LATE_HORIZONS = 2
 _RECONCILE_S = 0.5
 _POLL_HOSTS_S = 5
+_POLL_SILENT_HOST_S = 1
 _POLL_CHASSIS_S = 10
 _POLL_RAY_S = 1
 _RECORD_FACTS_S = 15
@@ -70,7 +71,7 @@ class Controller:
         config: Config,
         pool: Pool,
         ports: Ports,
-        gateways: Sequence[GatewayClient],
+        gateways: Mapping[str, GatewayClient],
         *,
         database: Database,
         workspaces: Workspaces,
@@ -79,8 +80,9 @@ class Controller:
         seed: Mapping[int, float] | None = None,
         timing: MoverTiming | None = None,
     ) -> None:
-        """`seed` is past load for the forecast, by slot."""
-        self.config, self.pool, self.ports, self.gateways = config, pool, ports, gateways
+        """`gateways` is by host. `seed` is past load for the forecast, by slot."""
+        self.config, self.pool, self.ports = config, pool, ports
+        self.gateways, self.gateway_hosts = list(gateways.values()), list(gateways)
         self.clock, self.now = clock, now
         self._database = database
 
@@ -101,8 +103,18 @@ class Controller:
         self.decision = Decision("hold", "starting", "the controller is starting")
         self.reconciled_at_s = clock()
 
-        self.routing = Routing(gateways, self._take_reading)
+        self.routing = Routing(self.gateways, self._take_reading, clock)
         self.cluster = ClusterState(ports, self.journal, clock)
+        self.hosts = Hosts(
+            self.cluster,
+            self.overrides,
+            self.lender.traffic.gateways,
+            self.gateway_hosts,
+            self.journal,
+            clock,
+        )
+        # Only the polls wait for a host that is lost, so as to see it return.
+        ports = impatient(ports, self.cluster.silences)
         steps, timing = Steps(ports, self.routing, self.cluster), timing or MoverTiming()
         # In the order in which their GPUs are lent.
         self.movers = [
@@ -129,6 +141,7 @@ class Controller:
         self.scheduler = Scheduler(self.runner, site)
         # From the GPUs' arrival until the job worked, in the last loan.
         self._job_start_s: float | None = None
+        self._probes: dict[int, asyncio.Task[None]] = {}
 
     @property
     def lendable_gpus(self) -> int:
@@ -158,7 +171,7 @@ class Controller:
         """Runs for ever, after `recover`. Each loop is a task, so a hung call stops no other."""
         cluster = self.cluster
         await run_all(
-            every(_RECONCILE_S, self._poll_gateways),
+            every(_RECONCILE_S, self.routing.sync),
             every(_RECONCILE_S, self._take_turn),
             every(1 / PROBES_PER_S, self._probe),
             every(_POLL_HOSTS_S, cluster.claim_hosts),
@@ -174,6 +187,7 @@ class Controller:
         """One turn: collects the loans that have ended, decides, and acts."""
         self.journal_health.attend()
         self.overrides.sweep()
+        self._review_hosts()
         for loan in self.runner.collect():
             self._review(loan)
         self.runner.resize(self.lender.policy.job_stop_s)
@@ -209,22 +223,43 @@ class Controller:
 
     async def _poll_host(self, host: str) -> None:
         await self.cluster.poll_host(host)
-        if report := self.cluster.hosts.get(host):
-            await self.runner.end_orphans(host, report.leases)
+        while not (report := self.cluster.hosts.get(host)):
+            await asyncio.sleep(_POLL_SILENT_HOST_S)
+            await self.cluster.poll_host(host)
+        await self.runner.end_orphans(host, report.leases)
 
-    async def _poll_gateways(self) -> None:
-        with contextlib.suppress(ServingError):  # The policy sees the evidence grow stale.
-            await self.routing.sync()
+    def _review_hosts(self) -> None:
+        if back := self.hosts.review():
+            for mover in self.movers:
+                if back & {mover.host, mover.bound_for}:
+                    mover.wake()
+        self.staging.out = self.hosts.out
+        self.runner.vacate(self.hosts.cordoned, self.lender.policy.job_stop_s)
 
-    def _take_reading(self, states: Sequence[GatewayState]) -> None:
-        counts, queued = [state.counts for state in states], sum(state.queued for state in states)
-        self.lender.record(self.clock(), self._wall_s(), counts, queued)
+    def _take_reading(self, states: Sequence[GatewayState | None]) -> list[int]:
+        now_s, gateways = self.clock(), self.lender.traffic.gateways
+        counted = (states[number] for number in gateways.counted_on(now_s))
+        queued = sum(state.queued for state in counted if state)
+        self.lender.record(now_s, self._wall_s(), [s and s.counts for s in states], queued)
+        return gateways.counted_on(now_s)
 
     async def _probe(self) -> None:
+        """Probes the gateways that answer, each by itself, so that a hung one slows no other."""
         traffic, now_s = self.lender.traffic, self.clock()
-        if may_need_probes(traffic.rps, traffic.moved_at_s, now_s):
-            quiet = gateways_to_probe(self.observe(), traffic.moved_at_s, now_s)
-            await asyncio.gather(*(self.gateways[number].probe() for number in quiet))
+        records = {
+            number: record
+            for number, record in enumerate(traffic.gateways.records)
+            if self.routing.heard.get(self.gateways[number].url) and not record.cordoned
+            if number not in self._probes or self._probes[number].done()
+        }
+        moved_at_s = {number: record.moved_at_s for number, record in records.items()}
+        # One that has left a probe unanswered is probed until it answers, even with no job.
+        due = {number for number, record in records.items() if record.is_stuck(now_s)}
+        if self.jobs.unfinished() and may_need_probes(traffic.rps, moved_at_s, now_s):
+            due.update(gateways_to_probe(self.observe(), moved_at_s, now_s))
+        for number in due:
+            records[number].probed(now_s)
+            self._probes[number] = asyncio.create_task(self.gateways[number].probe())
 
     async def _record_facts(self) -> None:
         recalls, starts = (
@@ -254,14 +289,17 @@ class Controller:
             override.gpu: override.label for override in self.overrides.in_force("cordon", "move")
         }
         gpus = tuple(
-            GpuView(
-                mover.gpu.uuid,
-                mover.state,
-                self._counted_rps(mover),
-                mover.health.barred,
-                kept.get(mover.gpu.id, ""),
-                self.pool.trains_on(mover.gpu),
-                borrowers[mover].job.id if mover in borrowers else None,
+            self.hosts.adjust(
+                GpuView(
+                    mover.gpu.uuid,
+                    mover.state,
+                    self._counted_rps(mover),
+                    mover.health.barred,
+                    kept.get(mover.gpu.id, ""),
+                    self.pool.trains_on(mover.gpu),
+                    borrowers[mover].job.id if mover in borrowers else None,
+                ),
+                mover,
             )
             for mover in self.movers
         )
@@ -323,7 +361,9 @@ class Controller:
         if loan.failure and lent:
             reason = f"the loan to {loan.job.id} broke down: {loan.failure}"
             gpus = tuple(mover.gpu.uuid for mover in lent)
-            recall = Decision("recall", "loan_failed", reason, loan.job.id, gpus)
+            # The loss of a host says nothing against the gate, so no cool-down follows.
+            code = "kept" if self.hosts.silent & loan.leases.gpus.keys() else "loan_failed"
+            recall = Decision("recall", code, reason, loan.job.id, gpus)
             self.lender.note(recall, self.clock())
             self._carry_out(recall)
 

@@ -1,6 +1,5 @@
 """Remembers what the policy needs to be shown. A site and `simulate` each drive one of these."""
 
-import math
 from collections import deque
 from collections.abc import Sequence
 
@@ -54,7 +53,7 @@ class Lender:
         self._calm_s = gate.calm_window_s(policy)
         keep_s = max(gate.EVIDENCE_WINDOW_S, policy.trial_s, gate.BURN_VETOES[-1][0] * self._calm_s)
         self.traffic = TrafficLog(keep_s=keep_s, calm_s=policy.calm_s, max_gap_s=max_gap_s)
-        self._observed_at_s = now_s
+        self._started_at_s = self._read_at_s = now_s
         self._queued: deque[int] = deque([0], _QUEUE_READINGS)
         self._past = Past(restart_s=_FIRST_RESTART_S)
         self.recall_estimate = RecallEstimate(return_time)
@@ -70,10 +69,12 @@ class Lender:
         above_floor = max(0, gpus - self.policy.min_serving_gpus)
         return self.recall_estimate.most_gpus(above_floor, self.policy.recall_deadline_s)
 
-    def record(self, now_s: float, wall_s: float, counts: Sequence[Counts], queued: int) -> None:
-        """Takes one reading of all gateways. A lone one gives no rate, and so is no evidence."""
+    def record(
+        self, now_s: float, wall_s: float, counts: Sequence[Counts | None], queued: int
+    ) -> None:
+        """Takes the gateways' new counts. A first reading gives no rate, and so is no evidence."""
+        self._read_at_s = now_s
         if window := self.traffic.record(now_s, counts):
-            self._observed_at_s = now_s
             self._queued.append(queued)
             self.forecaster.observe(wall_s, window, self.traffic, self.horizon_s)
 
@@ -140,8 +141,8 @@ class Lender:
     def _evidence(self) -> TrafficEvidence:
         traffic, calm_s = self.traffic, self._calm_s
         return TrafficEvidence(
-            observed_at_s=self._observed_at_s,
-            moved_at_s=min(traffic.moved_at_s, default=-math.inf),
+            observed_at_s=max(self._started_at_s, traffic.gateways.observed_at_s),
+            moved_at_s=traffic.gateways.moved_at_s(self._read_at_s),
             covered_s=traffic.covered_s,
             rps=traffic.rps,
             calm_peak_rps=traffic.calm_peak_rps,

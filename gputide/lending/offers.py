@@ -189,7 +189,7 @@ def _left_rps(pool: PoolView, policy: PolicySettings) -> list[float]:
 
 def _why_so_few(pool: PoolView, policy: PolicySettings) -> str:
     causes = list(dict.fromkeys(gpu.kept for gpu in pool.gpus if gpu.kept))
-    if broken := sum(gpu.barred or gpu.state == "quarantined" for gpu in pool.gpus):
+    if broken := sum(not (gpu.lendable or gpu.kept) for gpu in pool.gpus):
         causes.append(f"{count(broken, 'GPU')} failed to move")
     if pool.returnable < len(pool.gpus):
         causes.append(deadline_limit(pool, policy))

@@ -10,6 +10,7 @@ from gputide.lending.forecast import Outlook
 from gputide.lending.traffic import Window
 
 # A loan takes a GPU through these in order. One that is starting for the first time is `returning`.
+# One whose host is out is shown as `quarantined`, once it is no longer away.
 GpuState = Literal["serving", "trial", "leaving", "lent", "recalled", "returning", "quarantined"]
 # The states from which a recall can bring a GPU back.
 AWAY: tuple[GpuState, ...] = ("trial", "leaving", "lent")
@@ -19,7 +20,7 @@ HOMEWARD: tuple[GpuState, ...] = ("recalled", "returning")
 class GpuView(NamedTuple):
     uuid: str
     state: GpuState
-    # While serving, zero unless every gateway routes to it. Otherwise what it is expected to score,
+    # While serving, zero unless the gateways route to it. Otherwise what it is expected to score,
     # which is zero for one whose return is in trouble.
     capacity_rps: float = 0.0
     # Its last trip to training failed, so it is not sent again for now.
@@ -79,9 +80,9 @@ class Burn(NamedTuple):
 
 
 class TrafficEvidence(NamedTuple):
-    # When all gateways last gave evidence, or else when the controller started.
+    # When at least half of the gateways last gave evidence, or else when the controller started.
     observed_at_s: float
-    # When the quietest gateway was last seen to answer a request.
+    # When the quietest gateway that counts was last seen to answer a request.
     moved_at_s: float
     covered_s: float = 0.0
     rps: float = 0.0

@@ -1,11 +1,13 @@
 """Turns the gateways' running counts into evidence about the recent past."""
 
 import bisect
+import math
 import operator
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gputide.lending.gateways import Gateways
 from gputide.serving.control import Counts
 
 # Long enough to smooth out chance, short enough to see a rush.
@@ -22,15 +24,21 @@ class Window(NamedTuple):
     # Of the answers, those to the controller's probes and to other test traffic.
     probes: int = 0
     tests: int = 0
+    # Of the arrivals, those that stand for a gateway that gave no counts.
+    assumed: int = 0
 
     @property
     def rps(self) -> float:
         return self.arrivals / self.seconds if self.seconds else 0.0
 
     @property
+    def counted_rps(self) -> float:
+        return (self.arrivals - self.assumed) / self.seconds if self.seconds else 0.0
+
+    @property
     def natural(self) -> bool:
         """Whether the window is free of load tests."""
-        return self.shoppers >= 0.99 * self.arrivals
+        return self.shoppers >= 0.99 * (self.arrivals - self.assumed)
 
     @property
     def answered(self) -> int:
@@ -41,8 +49,11 @@ class Window(NamedTuple):
         return self.good / self.answered if self.answered else None
 
 
+_NOTHING = (0,) * (len(Window._fields) - 1)
+
+
 class TrafficLog:
-    """Readings of all gateways, without a gap. After one, or a reset, evidence begins anew."""
+    """The sum of the gateways' counts. It begins anew only if none of them has run on unbroken."""
 
     def __init__(self, *, keep_s: float, calm_s: float, max_gap_s: float) -> None:
         self._keep_s = keep_s
@@ -52,15 +63,16 @@ class TrafficLog:
         # Running totals over all gateways, so that any window is one subtraction.
         self._totals: list[tuple[int, ...]] = []
         self._answered: list[int] = []
-        self._counts: Sequence[Counts] = ()
+        self.gateways = Gateways(max_gap_s)
+        # When too few gateways were last heard.
+        self._blind_at_s = -math.inf
         # Rates by the start of their window, falling: each is the peak since then.
         self._peaks: deque[tuple[float, float]] = deque()
-        # For each gateway, when it was last seen to answer a request.
-        self.moved_at_s: list[float] = []
 
     @property
     def covered_s(self) -> float:
-        return self._times[-1] - self._times[0] if self._times else 0.0
+        """For how long enough gateways have been heard."""
+        return self._times[-1] - max(self._times[0], self._blind_at_s) if self._times else 0.0
 
     @property
     def calm_peak_rps(self) -> float:
@@ -71,21 +83,27 @@ class TrafficLog:
         window = self.last(RATE_WINDOW_S)
         return window.arrivals / max(window.seconds, RATE_WINDOW_S)
 
-    def record(self, now_s: float, counts: Sequence[Counts]) -> Window | None:
-        """Returns what has happened since the last reading, if that can be told."""
-        follows = self._follows(now_s, counts)
-        if len(counts) != len(self._counts):
-            self.moved_at_s = [now_s] * len(counts)
-        if follows:
-            for gateway, (new, old) in enumerate(zip(counts, self._counts, strict=True)):
-                if new.good + new.missed > old.good + old.missed:
-                    self.moved_at_s[gateway] = now_s
-        else:
+    def record(self, now_s: float, counts: Sequence[Counts | None]) -> Window | None:
+        """Returns what has happened since the last reading, if that can be told.
+
+        A gateway that has given no counts since then has None.
+        """
+        gateways = self.gateways
+        added = gateways.read(now_s, counts)
+        if not any(counts):
+            return None
+        if not gateways.are_unbroken(now_s):
             for kept in (self._times, self._totals, self._answered, self._peaks):
                 kept.clear()
-        self._append(now_s, counts)
-        if not follows:
+            self._append(now_s, _NOTHING)
             return None
+        if not added:
+            return None
+        if now_s - gateways.observed_at_s > self._max_gap_s:
+            self._blind_at_s = now_s
+        if assumed := gateways.assume(now_s):
+            added.append(Window(arrivals=assumed, assumed=assumed)[1:])
+        self._append(now_s, tuple(map(sum, zip(self._totals[-1], *added, strict=True))))
         self._track_peak(now_s)
         return self._from(len(self._times) - 2)
 
@@ -104,27 +122,11 @@ class TrafficLog:
         start = bisect.bisect_left(self._times, start_s)
         return self._from(start) if start < len(self._times) else Window()
 
-    def _follows(self, now_s: float, counts: Sequence[Counts]) -> bool:
-        return (
-            len(counts) == len(self._counts) > 0
-            and now_s - self._times[-1] <= self._max_gap_s
-            and all(map(Counts.continues, counts, self._counts))
-        )
-
-    def _append(self, now_s: float, counts: Sequence[Counts]) -> None:
-        arrivals = shoppers = good = missed = probes = tests = 0
-        for each in counts:
-            arrivals += each.arrivals
-            shoppers += each.shoppers
-            good += each.good
-            missed += each.missed
-            probes += each.probes
-            tests += each.tests
-        self._counts = counts
+    def _append(self, now_s: float, totals: tuple[int, ...]) -> None:
         self._times.append(now_s)
-        self._totals.append((arrivals, shoppers, good, missed, probes, tests))
-        self._answered.append(good + missed)
-        if self.covered_s > 1.5 * self._keep_s:
+        self._totals.append(totals)
+        self._answered.append(Window(0, *totals).answered)
+        if now_s - self._times[0] > 1.5 * self._keep_s:
             old = min(self._index_at(now_s - self._keep_s), len(self._times) - 2)
             del self._times[:old], self._totals[:old], self._answered[:old]
 

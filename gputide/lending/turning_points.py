@@ -23,8 +23,8 @@ from gputide.serving.settings import SloSettings
 # What lifts a refusal for which there is no figure to work out.
 _FRESH = f"within the last {gate.STALE_AFTER_S:g} s"
 _PLAIN = {
-    "stale": f"every gateway has reported its counts {_FRESH}",
-    "frozen": f"every gateway has answered a request {_FRESH}",
+    "stale": f"at least half of the gateways have reported their counts {_FRESH}",
+    "frozen": f"at least half of the gateways have answered a request {_FRESH}",
     "outage": "Ray's head is up and the journal can be written",
     "shadow": "shadow mode is turned off",
     "data": "the job's data is staged where it is to run",

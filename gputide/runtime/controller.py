@@ -76,7 +76,7 @@ async def run_controller(plan: SitePlan, serve: Callable[[ASGIApp], Awaitable[No
         config,
         plan.pool,
         ports,
-        [GatewayClient(http, url) for url in plan.gateway_urls],
+        {h.name: GatewayClient(http, h.gateway_url) for h in plan.hosts if h.gateway_url},
         database=open_journal(state)[0],  # The status names a loss.
         workspaces=workspaces,
         seed=await _seed(plan),

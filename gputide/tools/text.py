@@ -7,7 +7,7 @@ from typing import get_args
 
 from gputide.api.models import ModelEntry, ModelList
 from gputide.api.overrides import Override
-from gputide.api.status import Entry, GpuStatus, Status, Use
+from gputide.api.status import Entry, GpuStatus, SiteHost, Status, Use
 from gputide.base.wording import count
 from gputide.fabric.findings import Finding
 
@@ -66,6 +66,7 @@ def status(site: Status) -> str:
     if recall := site.last_recall:
         took = f"{count(recall.gpus, 'GPU')} in {recall.took_s:.0f} s, at {local_time(recall.time)}"
         summary.append(("Last recall", took))
+    summary += [("Host", host.note) for host in site.hosts if host.cordoned and host.note]
     summary += [("Problem", problem) for problem in site.problems]
     devices = gpus(site.gpus) if len(site.gpus) <= _MOST_GPU_ROWS else _grouped_gpus(site.gpus)
     return "\n\n".join(filter(None, [table(summary), devices, overrides(site.overrides)]))
@@ -108,6 +109,14 @@ def _gpu_table(
 ) -> str:
     ways_back = [printable(f"For {gpu.id}: {gpu.way_back}") for gpu in found if gpu.way_back]
     return "\n".join([table([header, *rows]), *ways_back])
+
+
+def hosts(found: Sequence[SiteHost]) -> str:
+    rows = [
+        (h.name, h.state, h.gateway or "-", len(h.gpus), ", ".join(h.jobs) or "-") for h in found
+    ]
+    notes = [printable(host.note) for host in found if host.note]
+    return "\n".join([table([("HOST", "STATE", "GATEWAY", "GPUS", "JOBS"), *rows]), *notes])
 
 
 def gpu_detail(gpu: GpuStatus) -> str:

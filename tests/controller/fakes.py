@@ -31,6 +31,8 @@ class FakeHost:
         self.name = name
         self.hardware = ChassisHardware(chassis, name)
         self.down = False
+        # While it is down, a call takes this long to fail.
+        self.hangs_s = 0
         self.release_s = 0
         self.disks = Disks()
         self._clock = clock
@@ -102,8 +104,17 @@ class DirectClient(AgentClient):
     async def _ask(self, method, *arguments):
         await asyncio.sleep(0.125)
         if self._host.down:
+            await _hang(self._host)
+        if self._host.down:
             raise AgentSilentError(f"the agent on {self._host.name} does not answer")
         return method(*arguments)
+
+
+async def _hang(part):
+    """Until the caller's timeout, or until a frozen process runs again."""
+    for _ in range(int(2 * part.hangs_s)):
+        if part.down:
+            await asyncio.sleep(0.5)
 
 
 class FakeScaler:
@@ -136,6 +147,8 @@ class FakeGateway:
         self.never_warm = set()
         self.heard_at_s = clock()
         self.down = False
+        self.hangs_s = 0
+        self.answers_in_s = 0.0625
         self.counts = Counts(run="first")
         self._clock = clock
         self._ranker_runs = ranker_runs
@@ -147,7 +160,8 @@ class FakeGateway:
         return {gpu for gpu, at_s in self._warm_at_s.items() if at_s <= self._clock()}
 
     async def sync(self, routes):
-        await asyncio.sleep(0.0625)
+        await asyncio.sleep(self.answers_in_s)
+        await _hang(self)
         if self.down:
             raise ServingError("the gateway does not answer")
         self._count()
@@ -169,7 +183,12 @@ class FakeGateway:
         answer = {"items": items, "model_version": "v1", "source": "gpu", "degraded": False}
         return httpx.Response(200, json=answer)
 
+    def restart(self):
+        self.counts, self._warm_at_s = Counts(run=f"at {self._clock()}"), {}
+        self._counted_at_s, self.down = self._clock(), False
+
     async def probe(self):
+        await _hang(self)
         answered = not (self.frozen or self.down)
         self.counts.good += answered
         self.counts.probes += answered

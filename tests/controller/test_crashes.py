@@ -120,9 +120,8 @@ def test_the_gpu_of_a_silent_host_is_not_detached_and_returns_with_it(world, cal
     assert world.owners() == ["host-1", "host-2"]
     assert gpu_1(call)["use"] == "quarantined"
     assert "bring that host or its agent back" in gpu_1(call)["way_back"]
-    assert call("GET", "/api/v1/status").json()["problems"] == [
-        "the agent on host-1 does not answer"
-    ]
+    (problem,) = call("GET", "/api/v1/status").json()["problems"]
+    assert problem.startswith("host-1 is out: the agent on host-1 does not answer.")
 
     world.hosts["host-1"].down = False
     world.run_until(lambda: (world.owners()[0], world.uses()[0]) == ("host-2", "serving"))

@@ -2,13 +2,10 @@
 
 import asyncio
 
-import pytest
-
 from gputide.config.plan import PoolGpu
 from gputide.controller.devices.steps import Step
 from gputide.fabric.errors import ChassisError
 from gputide.serving.errors import ServingError
-from tests.controller.fakes import FakeGateway
 
 
 async def silent(*_):
@@ -61,14 +58,13 @@ def test_movers_share_their_wait_for_a_gateway_that_does_not_answer(world):
         await asyncio.sleep(2)
         raise ServingError("the gateway does not answer")
 
-    world.gateways.append(dead := FakeGateway(world.clock, world.ranker_runs))
-    dead.sync, began_s = time_out, world.clock()
+    world.gateway.sync, began_s = time_out, world.clock()
 
     async def eight_movers():
         await asyncio.gather(*(world.routing.sync() for _ in range(8)), return_exceptions=True)
 
     world.loop.run_until_complete(eight_movers())
-    assert world.clock() - began_s == pytest.approx(4, abs=0.5)
+    assert world.clock() - began_s < 1
 
 
 def test_a_lent_gpu_that_is_moved_home_by_hand_is_not_taken_again(world):

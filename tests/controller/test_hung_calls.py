@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gputide.controller.jobs import attempt, preparer, staging
-from gputide.controller.jobs.leases import AGENT_SILENCE_S
+from gputide.controller.silence import AGENT_SILENCE_S
 from gputide.fabric.errors import AgentSilentError
 from gputide.serving.control import RankerScaler
 

@@ -23,6 +23,7 @@ class Night:
         self.work_left_s, self.submitted = {}, []
         self.blind_since_s = None
         self.most_at_once = 0
+        self.dead_host = None
         # For how long each attempt was kept waiting on a quiet site, by no job ahead of it.
         self.owed_s = Counter()
         self.quiet_since_s = 0
@@ -69,6 +70,8 @@ class Night:
         # Rule 4.
         leased = [gpu for lease in self.leases() for gpu in lease.request.gpus]
         assert len(leased) == len(set(leased))
+        if self.dead_host:
+            return
         if self.rps == QUIET_RPS and world.clock() - self.quiet_since_s > 2 * DEADLINE_S:
             self.owed_s.update(dict.fromkeys(self.owed_a_start(), TICK_S))
 
@@ -83,7 +86,7 @@ class Night:
             hosts_ahead += 1 if job.max_gpus <= GPUS / HOSTS else HOSTS
 
     def leases(self):
-        agents = [host.agent for host in self.world.hosts.values()]
+        agents = [host.agent for host in self.world.hosts.values() if not host.down]
         return [agent.lease(each.name) for agent in agents for each in agent.leases()]
 
     def lends(self):
@@ -105,6 +108,28 @@ class Night:
     def kill_a_lease(self):
         self.random.choice(self.leases()).state = "dead"
 
+    def lose_a_host(self):
+        """It hangs every call for two minutes, and comes back empty. Jobs start meanwhile."""
+        world = self.world
+        self.dead_host = next(
+            host
+            for loan in world.controller.runner.loans.values()
+            for host in loan.leases.gpus
+            if host != "host-1"
+        )
+        world.cut_off(self.dead_host, hangs=True)
+        self.play(30)
+        lends, recalls = self.lends(), len(world.codes("recall"))
+        self.play(90)
+        assert self.lends() > lends
+        assert not {"stale", "frozen"} & set(world.codes("recall")[recalls:])
+        assert not any(self.dead_host in job.hosts for job in self.running())
+        world.reboot(self.dead_host)
+        self.dead_host = None
+
+    def running(self):
+        return [job for job in self.world.jobs.unfinished() if job.state == "running"]
+
     def be_busy(self):
         self.set_load(BUSY_RPS)
         self.play(90)
@@ -125,7 +150,8 @@ def test_the_five_rules_hold_and_no_job_starves(new_world):
     world = new_world(f"policy.recall_deadline_s={DEADLINE_S}", gpus=GPUS, hosts=HOSTS)
     night = Night(world, seed=1)
     small = night.restart_the_controller, night.kill_a_lease, night.go_blind, night.kill_a_lease
-    for trouble in itertools.chain(small, [night.surge], small, [night.be_busy], small):
+    large = [night.surge], [night.lose_a_host, night.be_busy]
+    for trouble in itertools.chain(small, large[0], small, large[1], small):
         night.play(60)
         trouble()
     while world.jobs.unfinished():

@@ -107,7 +107,7 @@ class World:
             self.config,
             self.pool,
             self.ports,
-            self.gateways,
+            dict(zip(self.hosts, self.gateways, strict=False)),
             database=self.database,
             workspaces=self.workspaces,
             clock=self.clock,
@@ -143,6 +143,27 @@ class World:
             for task in tasks:
                 task.cancel()
             self.loop.run_until_complete(asyncio.sleep(0))
+
+    def cut_off(self, name, hangs=False):
+        """Its agent and its gateway refuse calls, or leave them to time out."""
+        for part, timeout_s in self._parts_of(name):
+            part.down, part.hangs_s = True, hangs * timeout_s
+
+    def reconnect(self, name):
+        for part, _ in self._parts_of(name):
+            part.down = False
+
+    def reboot(self, name):
+        """It comes back with no lease."""
+        for lease in self.hosts[name].agent.leases():
+            self.hosts[name].agent.end_lease(lease.name)
+        self.reconnect(name)
+        for gateway, _ in self._parts_of(name)[1:]:
+            gateway.restart()
+
+    def _parts_of(self, name):
+        number = list(self.hosts).index(name)
+        return [(self.hosts[name], 60), *((g, 2) for g in self.gateways[number : number + 1])]
 
     def close(self):
         self._wire.writes.clear()

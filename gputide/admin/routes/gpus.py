@@ -1,4 +1,4 @@
-"""The admin API's routes for GPUs: their telemetry, their places, and operators' overrides."""
+"""The admin API's routes for GPUs and hosts: telemetry, places and operators' overrides."""
 
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from gputide.admin.overrides import OverrideService
 from gputide.admin.status import StatusReporter
 from gputide.api.overrides import Override, OverrideEnding, OverrideRequest
-from gputide.api.status import GpuStatus, Telemetry
+from gputide.api.status import GpuStatus, SiteHost, Telemetry
 from gputide.controller.cluster import ClusterState
 from gputide.controller.loop import Controller
 from gputide.lending import gate
@@ -35,6 +35,10 @@ def gpu_routes(reporter: StatusReporter, overrides: OverrideService) -> APIRoute
     @routes.get("/gpus")
     async def gpus() -> dict[str, list[GpuStatus]]:
         return {"gpus": reporter.gpus()}
+
+    @routes.get("/hosts")
+    async def hosts() -> dict[str, list[SiteHost]]:
+        return {"hosts": reporter.hosts()}
 
     @routes.post("/gpus/{gpu}/move", status_code=201)
     async def move(gpu: str, asked: MoveRequest) -> Override:
@@ -128,7 +132,7 @@ def _places(controller: Controller) -> PoolPlaces:
 
 
 def _host_place(name: str, cluster: ClusterState) -> HostPlace:
-    age_s, problem = cluster.host_silent_s(name), cluster.host_problems.get(name)
+    age_s, problem = cluster.host_silent_s(name), cluster.host_problem(name)
     stale = problem is not None or age_s > _HOST_STALE_AFTER_S
     return HostPlace(
         name=name, readings=Freshness(age_s=round(age_s, 1), stale=stale), problem=problem

@@ -198,6 +198,10 @@ class Mover:
                 self._apply("move")
                 self._set_out()
 
+    def wake(self) -> None:
+        """Has it look again now, and not after its pause."""
+        self._redirected.set()
+
     def resume(self, last: Placement | None, placed_on: str | None) -> None:
         """Starts from its last journalled step, and from the host that an operator chose."""
         serves_on = last.host if last and (last.goal, last.step) == ("serving", None) else None
@@ -347,7 +351,8 @@ class Mover:
             return
         timing = self._timing
         until = f"until it serves again, which is tried every {timing.quarantine_retry_s:g} s"
-        if self.goal == "training":
+        # A silent host gets no loan anyway, and is fit for one as soon as it is back.
+        if self.goal == "training" and not isinstance(cause, AgentSilentError):
             self.health.bar(timing.barred_s)
             until = f"for {timing.barred_s:g} s, nor {until}"
         self._quarantined("move_failed", f"is not lent {until}; {problem}")

@@ -165,9 +165,7 @@ class Steps:
 
     async def _stop_routing(self, move: Move) -> None:
         self.routing.remove(move.gpu.uuid)
-        # A gateway that misses this falls back by itself, so it must not hold up a recall.
-        with contextlib.suppress(ServingError):
-            await self.routing.sync()
+        await self.routing.sync()
 
     async def _end_lease(self, move: Move) -> None:
         runtime = _on(move.source, self._runtimes)

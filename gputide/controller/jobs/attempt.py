@@ -11,15 +11,18 @@ from typing import TypeVar
 from gputide.api.jobs import Job, signal_of
 from gputide.base.errors import GputideError, HostError
 from gputide.controller.jobs.context import JobContext
-from gputide.controller.jobs.leases import AGENT_SILENCE_S, LeaseDiedError, Leases
+from gputide.controller.jobs.leases import LeaseDiedError, Leases
 from gputide.controller.jobs.monitor import JobMonitor
 from gputide.controller.journal.events import WorkLost
+from gputide.controller.silence import AGENT_SILENCE_S
 from gputide.fabric.agent.messages import LeaseStatus
 
 log = logging.getLogger(__name__)
 Read = TypeVar("Read")
 
 _ASK_S = 5
+# The least time that the hosts get to say how a job has ended.
+_LAST_LOOK_S = 2
 _READ_S = 60
 _READ_WHEN_STOPPING_S = 1
 _GLANCE_S = 0.05
@@ -65,12 +68,15 @@ class Attempt:
         give_up_at_s = site.clock() + AGENT_SILENCE_S
         while True:
             try:
-                return await self._leases.status(hosts)
+                return await self._leases.status(hosts, max(_LAST_LOOK_S, self._left_s()))
             except HostError as error:
                 is_late = site.clock() >= min(give_up_at_s, self._kill_at_s)
                 if is_late or isinstance(error, LeaseDiedError):
                     raise
             await asyncio.sleep(site.poll_s)
+
+    def _left_s(self) -> float:
+        return self._kill_at_s - self._site.clock()
 
     async def _wait_for_the_end(self, monitor: JobMonitor) -> LeaseStatus:
         site = self._site
@@ -109,7 +115,7 @@ class Attempt:
         """Tells the job to stop. If a host does not answer, the next poll tries again."""
         site = self._site
         with contextlib.suppress(HostError, TimeoutError):
-            async with asyncio.timeout(min(_ASK_S, self._kill_at_s - site.clock())):
+            async with asyncio.timeout(min(_ASK_S, self._left_s())):
                 await self._leases.ask_job_to_stop()
             self.told_at_s = site.clock()
 

@@ -8,12 +8,12 @@ from typing import TypeVar
 from gputide.base.errors import HostError
 from gputide.controller.devices.steps import lease_details
 from gputide.controller.ports import HostRuntime
+from gputide.controller.silence import AGENT_SILENCE_S
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LeaseStatus, LeaseUsage
+from gputide.fabric.errors import AgentSilentError
 
 Reply = TypeVar("Reply")
 
-# A host that is busy training may miss a call or two, which must not cost the job its work.
-AGENT_SILENCE_S = 20
 # After this long, a silent host no longer keeps the other hosts' GPUs from going home.
 _END_S = 10
 
@@ -44,10 +44,12 @@ class Leases:
     async def start_job(self, job: JobRequest) -> None:
         await self._runtimes[self.head].start_job(self._name, job)
 
-    async def status(self, hosts: Iterable[str]) -> dict[str, LeaseStatus]:
+    async def status(self, hosts: Iterable[str], within_s: float) -> dict[str, LeaseStatus]:
         """The leases on those hosts, the head's first. Raises LeaseDiedError if one is no more."""
         asked = list(hosts)
-        replies = await asyncio.gather(*map(self._on, asked), return_exceptions=True)
+        replies = await asyncio.gather(
+            *(self._on(host, within_s) for host in asked), return_exceptions=True
+        )
         head = replies[0]
         # A job that has succeeded owes nothing to its leases, but a failure may.
         if isinstance(head, LeaseStatus) and head.job_exit_code == 0:
@@ -86,8 +88,12 @@ class Leases:
             async with asyncio.timeout(_END_S):
                 await _all(runtime.end_lease(self._name) for runtime in self._runtimes.values())
 
-    async def _on(self, host: str) -> LeaseStatus | None:
-        return (await self._runtimes[host].leases()).get(self._name)
+    async def _on(self, host: str, within_s: float) -> LeaseStatus | None:
+        try:
+            async with asyncio.timeout(min(within_s, AGENT_SILENCE_S)):
+                return (await self._runtimes[host].leases()).get(self._name)
+        except TimeoutError:
+            raise AgentSilentError(f"the agent on {host} does not answer") from None
 
 
 async def _all(calls: Iterable[Awaitable[Reply]]) -> list[Reply]:

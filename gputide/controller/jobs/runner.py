@@ -8,10 +8,10 @@ from gputide.api.jobs import Job
 from gputide.base.errors import HostError
 from gputide.controller.devices.mover import Mover
 from gputide.controller.jobs.context import JobContext
-from gputide.controller.jobs.leases import AGENT_SILENCE_S
 from gputide.controller.jobs.loan import Loan
 from gputide.controller.journal.entries import Journal, Placement
 from gputide.controller.journal.events import Notice
+from gputide.controller.silence import AGENT_SILENCE_S
 from gputide.fabric.agent.messages import LeaseStatus
 
 RECALL = "the recall"
@@ -63,6 +63,12 @@ class JobRunner:
             elif gained and not loan.stopping:
                 loan.attempt.stop("a resize", grace_s)
 
+    def vacate(self, cordons: Mapping[str, str], grace_s: float) -> None:
+        """Stops the jobs on cordoned hosts that have no GPU, and so meet no recall."""
+        for loan in self.loans.values():
+            if not (loan.movers or loan.stopping) and loan.leases.head in cordons:
+                loan.attempt.stop(cordons[loan.leases.head], grace_s)
+
     def collect(self) -> list[Loan]:
         """Returns the loans that have just ended, and sends their recalled GPUs home."""
         ended = [self.loans.pop(name) for name, task in self._tasks.items() if task.done()]
@@ -76,7 +82,8 @@ class JobRunner:
     async def end_orphans(self, host: str, leases: Mapping[str, LeaseStatus]) -> None:
         """Ends leases that have no GPU and no loan. Any other ends when its GPUs go home."""
         for name, lease in leases.items():
-            if not (lease.gpus or name in self.loans):
+            loan = self.loans.get(name)
+            if not (lease.gpus or (loan and host in loan.leases.gpus)):
                 with contextlib.suppress(HostError):
                     await self._site.ports.runtime.hosts[host].end_lease(name)
 

@@ -34,6 +34,8 @@ class Staging:
         self._jobs = jobs
         # For each prepared job, the hosts that are to hold it.
         self._holders: dict[str, list[str]] = {}
+        # The hosts on which no job is to start, whatever they hold.
+        self.out: frozenset[str] = frozenset()
 
     def has(self, job_id: str) -> bool:
         return job_id in self._holders
@@ -45,13 +47,15 @@ class Staging:
         return {host: self._hosts[host].copies[job_id] for host in self._holders.get(job_id, ())}
 
     def ready_on(self, job_id: str) -> frozenset[str]:
-        return frozenset(host for host, c in self.copies(job_id).items() if c.state == "ready")
+        ready = frozenset(host for host, c in self.copies(job_id).items() if c.state == "ready")
+        return ready - self.out
 
     def unfit_hosts(self, job_id: str) -> frozenset[str]:
         """The hosts that do not answer, have no room for the job, or have failed to stage it."""
         return frozenset(
             host
             for host, copy in self.copies(job_id).items()
+            if host not in self.out
             if self._hosts[host].is_silent or copy.state in ("full", "failed")
         )
 

@@ -163,7 +163,7 @@ class Notice(BaseModel, frozen=True):
     """Any other event. Code needs only its heading, so the rest is text."""
 
     type: Literal["notice"] = "notice"
-    action: Literal["job", "journal", "model", "move", "override", "quarantine", "start"]
+    action: Literal["host", "job", "journal", "model", "move", "override", "quarantine", "start"]
     code: str
     text: str
     job_id: str | None = None

@@ -211,7 +211,7 @@ class _Sampler:
             return
         capacity_rps = pool.capacity.holds_rps(pool.rankers_rps("serving"), lender.slo)
         batch.add("site", "site", "capacity_rps", capacity_rps)
-        batch.add("site", "site", "requests_per_s", load.rps)
+        batch.add("site", "site", "requests_per_s", load.counted_rps)
         batch.add("site", "site", "shoppers_per_s", load.shoppers / load.seconds)
         due_s = now_s + outlook.horizon_s
         bare_rps = lender.forecaster.bare_rps(now_s, outlook.horizon_s)

@@ -1,0 +1,98 @@
+"""Which hosts are out, because they are silent or cordoned, and what that means for each GPU."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from gputide.controller.cluster import ClusterState
+from gputide.controller.devices.mover import Mover
+from gputide.controller.journal.entries import Journal
+from gputide.controller.journal.events import Notice
+from gputide.controller.overrides import Overrides
+from gputide.lending.gate import STALE_AFTER_S
+from gputide.lending.gateways import Fault, GatewayRecord, Gateways
+from gputide.lending.snapshot import AWAY, GpuView
+
+
+class Hosts:
+    """A silent host gets no loan. Once it is lost, or if it is cordoned, its loans end as well."""
+
+    def __init__(
+        self,
+        cluster: ClusterState,
+        overrides: Overrides,
+        gateways: Gateways,
+        gateway_hosts: Sequence[str],
+        journal: Journal,
+        clock: Callable[[], float],
+    ) -> None:
+        self._cluster = cluster
+        self._overrides = overrides
+        self._gateways = gateways
+        self._numbers = {host: number for number, host in enumerate(gateway_hosts)}
+        self._journal = journal
+        self._clock = clock
+        self._started_at_s = clock()
+        # All as of the last `review`. Each cordoned host has the label of its override.
+        self.cordoned: Mapping[str, str] = {}
+        self.silent: frozenset[str] = frozenset()
+        self.lost: frozenset[str] = frozenset()
+
+    @property
+    def out(self) -> frozenset[str]:
+        return self.silent.union(self.cordoned)
+
+    def review(self) -> frozenset[str]:
+        """Call once a turn. Returns the hosts that answer again."""
+        cordons = self._overrides.in_force("cordon")
+        self.cordoned = {each.host: each.label for each in cordons if each.host}
+        self._gateways.cordon([n for host, n in self._numbers.items() if host in self.cordoned])
+        was_silent, was_lost = self.silent, self.lost
+        self.silent, self.lost = self._cluster.silent_hosts(), self._cluster.lost_hosts()
+        for host in sorted(self.lost - was_lost):
+            self._record("host_out", f"{host} is out: its agent does not answer")
+        for host in sorted(was_lost - self.lost):
+            self._record("host_back", f"{host} answers again")
+        return was_silent - self.silent
+
+    def gateway(self, host: str) -> GatewayRecord | None:
+        number, records = self._numbers.get(host), self._gateways.records
+        return records[number] if number is not None and number < len(records) else None
+
+    def gateway_fault(self, host: str) -> Fault | None:
+        now_s, record = self._clock(), self.gateway(host)
+        if not record or now_s - self._started_at_s <= STALE_AFTER_S:
+            return None
+        return record.fault(now_s, STALE_AFTER_S)
+
+    def gives_capacity(self, host: str) -> bool:
+        """A missed call alone does not show that a host has stopped serving."""
+        is_dark = host in self.lost or (host in self.silent and self.gateway_fault(host))
+        return not (is_dark or host in self.cordoned)
+
+    def adjust(self, gpu: GpuView, mover: Mover) -> GpuView:
+        """The GPU as the policy is to see it, given its home, its place and where it trains."""
+        home = mover.serving_host
+        hosts = [home, gpu.host, mover.host or home]
+        if not any(host in self.silent or host in self.cordoned for host in hosts):
+            return gpu
+        # Away from a silent home, it may as well go on training.
+        ending = [
+            host
+            for host in hosts
+            if host in self.cordoned
+            or (host in self.lost and (host == gpu.host or gpu.state not in AWAY))
+        ]
+        kept = gpu.kept or (self._why_out(ending[0]) if ending else "")
+        is_cut_off = gpu.state not in ("serving", "trial") and {home, mover.host} & self.silent
+        if gpu.state not in AWAY:
+            kept = kept or self._why_out(next(host for host in hosts if host in self.silent))
+        if self.gives_capacity(home) and not is_cut_off:
+            return gpu._replace(barred=gpu.barred or not kept, kept=kept)
+        if gpu.state in AWAY:
+            return gpu._replace(barred=gpu.barred or not kept, kept=kept, capacity_rps=0.0)
+        return gpu._replace(state="quarantined", kept=kept, capacity_rps=0.0)
+
+    def _why_out(self, host: str) -> str:
+        return self.cordoned.get(host) or f"{host} does not answer"
+
+    def _record(self, code: str, text: str) -> None:
+        self._journal.record(Notice(action="host", code=code, text=text))
