@@ -11,8 +11,12 @@ from gputide.config.schema import Config
 from gputide.config.state import StateFolder
 from gputide.controller.journal.database import open_database
 from gputide.controller.journal.measurements import Measurements
+from gputide.lending.lender import Lender
+from gputide.lending.recall_times import ReturnTime
+from gputide.lending.season import Season
 from gputide.tools.simulate.comparison import play_all
-from gputide.tools.simulate.replay import Load, ModelPool
+from gputide.tools.simulate.policies import Gputide
+from gputide.tools.simulate.replay import Load, ModelPool, replay
 from gputide.tools.simulate.site import SiteModel, model_site
 from gputide.traces.trace import Trace, read_trace
 
@@ -176,3 +180,12 @@ def test_bad_input_is_refused_with_its_cause(gputide, tmp_path, monkeypatch, cou
     monkeypatch.chdir(tmp_path)
     run = gputide("simulate", write_trace(tmp_path / "in.csv", counts), *flags)
     assert (run.exit_code, cause in run.stderr) == (2, True)
+
+
+def test_recalling_the_training_host_s_own_gpu_does_not_make_moves_seem_free():
+    site, config = SiteModel(), Config()
+    lender = Lender(config.policy, config.slo, Season(UTC), 0, ReturnTime(), max_gap_s=math.inf)
+    # Only the first GPU can be spared, until the last hour.
+    load = Load.of(Trace(0, 3600, [80, 80, 100]), site, peak_load=1)
+    assert replay(load, site, Gputide(site, lender)).lent.max() == 1
+    assert lender.recall_estimate.slowest_s(8) >= 7 * site.move_s

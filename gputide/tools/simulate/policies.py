@@ -138,7 +138,7 @@ class Gputide(_Job):
         if decision.action == "recall":
             if (home_s := self._recall(pool, gpus, now_s)) > now_s:
                 site, stop_s = self._site, max(0.0, self.stopped_s - now_s)
-                move_s = site.move_s if site.chassis else None
+                move_s = site.move_s if max(gpus) >= site.unmoved else None
                 recall = MeasuredRecall(len(gpus), home_s - now_s, stop_s, move_s, site.start_s)
                 heapq.heappush(self._recalls, (home_s, recall))
         elif (decision.action, decision.code) == ("lend", "trial"):
