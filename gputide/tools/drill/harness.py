@@ -211,7 +211,7 @@ class Harness:
             await asyncio.sleep(_OBSERVE_EVERY_S)
 
     async def _observe(self) -> None:
-        observer, balancer = self.observer, self.balancer
+        observer = self.observer
         status = await observer.status()
         leases = await observer.leases(but_for=[self.dead_host] if self.dead_host else [])
         owners = await observer.owners(leases)
@@ -220,10 +220,9 @@ class Harness:
             uses={gpu.id: gpu.use for gpu in status.gpus} if status else None,
             owners=owners,
             offered_rps=self.traffic.rps,
-            gateway_silent_s=balancer.silent_s,
+            gateways_silent_s=self.balancer.silent_s,
             leases=tuple(leases),
             hosts={gpu.id: gpu.host for gpu in status.gpus} if status else {},
-            lost_gateways=len(balancer.lost),
         )
         self.record.observations.append(seen)
         self._status = status or self._status
@@ -275,7 +274,7 @@ class Harness:
     def host_down(self, host: str) -> Iterator[None]:
         """Kills the host's agent, and so its gateway and leases, and keeps them from restarting."""
         self.allow_failover(host)
-        self.dead_host, self.balancer.lost = host, set(self.balancer.killed)
+        self.dead_host = host
         try:
             self.kill("agent", host)
             yield
@@ -283,7 +282,7 @@ class Harness:
             self.dead_host = None
 
     def recovered(self, since_s: float) -> None:
-        self.balancer.killed, self.balancer.lost = set(), set()
+        self.balancer.killed = set()
         self.record.recoveries_s.append(time.time() - since_s)
         self.say(f"healthy again after {self.record.recoveries_s[-1]:.0f} s")
 

@@ -36,13 +36,11 @@ class Observation:
     # By GPU, as the hosts themselves say. One that no host shows is missing.
     owners: Mapping[str, str]
     offered_rps: float
-    # Of the gateways on hosts that live.
-    gateway_silent_s: float
+    # For how long each gateway has failed the drill's checks.
+    gateways_silent_s: tuple[float, ...]
     leases: tuple[Lease, ...] = ()
     # Each GPU's host, as the controller says.
     hosts: Mapping[str, str | None] = field(default_factory=dict)
-    # How many gateways have died with their whole host.
-    lost_gateways: int = 0
 
 
 @dataclass(frozen=True)
@@ -129,12 +127,15 @@ def _no_lend_without_evidence(record: ScenarioRecord, config: Config) -> Iterato
             s for s in record.observations if at_s - RATE_WINDOW_S - _SLACK_S <= s.at_s <= at_s
         ]
         after = next((s.uses for s in record.observations if s.at_s > at_s and s.uses), None)
-        if before and (silent_s := before[-1].gateway_silent_s) > STALE_AFTER_S + _SLACK_S:
-            yield f"at {lend}, a gateway had been silent for {silent_s:.0f} s"
-        if before and after:
+        if not before:
+            continue
+        silences_s = before[-1].gateways_silent_s
+        heard = sum(seconds <= STALE_AFTER_S + _SLACK_S for seconds in silences_s)
+        if 2 * heard < len(silences_s):
+            yield f"at {lend}, only {heard} of {count(len(silences_s), 'gateway')} answered"
+        elif after:
             rps = min(seen.offered_rps for seen in before)
-            cpus_rps = (sim.gateways - before[-1].lost_gateways) * sim.gateway_rps
-            left = cpus_rps + [*after.values()].count("serving") * sim.gpu_rps
+            left = heard * sim.gateway_rps + [*after.values()].count("serving") * sim.gpu_rps
             if rps > left:
                 yield f"{lend} left capacity for {left:g} req/s under a load of {rps:g}"
 

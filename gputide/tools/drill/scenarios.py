@@ -164,7 +164,7 @@ async def flash_sale(harness: Harness) -> None:
     await harness.announce_fault(
         f"raising the load from {settings.quiet_rps:g} to {settings.sale_rps:g} req/s"
     )
-    with _sale(harness):
+    with _load(harness, harness.settings.sale_rps):
         await _wait_until_home(harness, job)
         # The job still waits, and must go on waiting.
         await asyncio.sleep(_LINGER_S + 2 * settings.promised.policy.calm_s)
@@ -180,7 +180,7 @@ async def full_disk(harness: Harness) -> None:
     async with faults.filled(harness.plan.state.root):
         await harness.until("an event to be refused", lambda: answers.refused_events)
         harness.say(f"raising the load to {harness.settings.sale_rps:g} req/s")
-        with _sale(harness):
+        with _load(harness, harness.settings.sale_rps):
             harness.expect_home()
             await harness.until("every GPU to serve", harness.gpus_answer)
             await harness.until(
@@ -243,26 +243,9 @@ async def cpu_only_model(harness: Harness) -> None:
 
 async def host(harness: Harness) -> None:
     """A whole host dies during a loan. Lending goes on without it, and later it returns."""
-    job, dead = await harness.lend_all(least=1), harness.plan.hosts[0].name
-    others = {gpu.id for gpu in harness.plan.pool.gpus if gpu.home != dead}
-
-    def others_serve() -> bool:
-        return all(gpu.use == "serving" for gpu in harness.status.gpus if gpu.id in others)
-
-    await harness.announce_fault(f"killing the agent and the gateway on {dead}, for good")
-    with harness.host_down(dead):
-        await harness.until("the status to tell", lambda: dead in str(harness.status.problems))
-        await harness.let_succeed(job)
-        harness.expect_home(others)
-        await harness.until("the other hosts' GPUs to serve", others_serve)
-        job = await harness.submit(least=len(others), most=len(others))
-        await harness.until_at_work(job, len(others))
-    back_s = time.time()
-    harness.say(f"{job} was lent {count(len(others), 'GPU')} without {dead}, which now returns")
-    harness.expect_home(gpu.id for gpu in harness.plan.pool.gpus if gpu.id not in others)
-    await harness.until_healthy()
-    harness.recovered(back_s)
-    await harness.finish_job(job)
+    # One CPU is left, and the site assumes that the dead gateway's load goes on as well.
+    with _load(harness, harness.settings.quiet_rps / 4):
+        await _lose_a_host(harness)
 
 
 async def several_loans(harness: Harness) -> None:
@@ -286,13 +269,36 @@ async def several_loans(harness: Harness) -> None:
         f"raising the load from {settings.quiet_rps:g} to {settings.sale_rps:g} req/s, "
         f"with {large} on {' and '.join(hosts)}"
     )
-    with _sale(harness):
+    with _load(harness, harness.settings.sale_rps):
         await _wait_until_home(harness, large)
         # Under this load, the small job may soon be lent a GPU again.
         await harness.expect_queued(small)
         for each in (small, large):
             await asyncio.to_thread(harness.admin.cancel, each)
         await harness.until_home()
+
+
+async def _lose_a_host(harness: Harness) -> None:
+    job, dead = await harness.lend_all(least=1), harness.plan.hosts[0].name
+    others = {gpu.id for gpu in harness.plan.pool.gpus if gpu.home != dead}
+
+    def others_serve() -> bool:
+        return all(gpu.use == "serving" for gpu in harness.status.gpus if gpu.id in others)
+
+    await harness.announce_fault(f"killing the agent and the gateway on {dead}")
+    with harness.host_down(dead):
+        await harness.until("the status to tell", lambda: dead in str(harness.status.problems))
+        await harness.let_succeed(job)
+        harness.expect_home(others)
+        await harness.until("the other hosts' GPUs to serve", others_serve)
+        job = await harness.submit(least=len(others), most=len(others))
+        await harness.until_at_work(job, len(others))
+    back_s = time.time()
+    harness.say(f"{job} was lent {count(len(others), 'GPU')} without {dead}, which now returns")
+    harness.expect_home(gpu.id for gpu in harness.plan.pool.gpus if gpu.id not in others)
+    await harness.until_healthy()
+    harness.recovered(back_s)
+    await harness.finish_job(job)
 
 
 async def _promote_and_expect_rollback(harness: Harness, bad: str) -> None:
@@ -311,8 +317,8 @@ async def _promote_and_expect_rollback(harness: Harness, bad: str) -> None:
 
 
 @contextlib.contextmanager
-def _sale(harness: Harness) -> Iterator[None]:
-    harness.traffic.rps = harness.settings.sale_rps
+def _load(harness: Harness, rps: float) -> Iterator[None]:
+    harness.traffic.rps = rps
     try:
         yield
     finally:

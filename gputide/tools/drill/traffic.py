@@ -51,8 +51,6 @@ class Balancer:
         self._down: set[str] = set()
         # The gateways that a scenario is killing. Only a request to one of these is retried.
         self.killed: set[str] = set()
-        # Those of them whose whole host is dead. The site may lend without their evidence.
-        self.lost: set[str] = set()
         self.retries = 0
 
     @property
@@ -60,10 +58,10 @@ class Balancer:
         return not self._down
 
     @property
-    def silent_s(self) -> float:
-        """For how long the worst gateway has failed its checks, unless its host is dead."""
-        silent = self._down - self.lost
-        return max((time.time() - self._ready_at_s[url] for url in silent), default=0.0)
+    def silent_s(self) -> tuple[float, ...]:
+        """For how long each gateway has failed its checks."""
+        now_s = time.time()
+        return tuple(now_s - self._ready_at_s[u] if u in self._down else 0.0 for u in self._urls)
 
     async def check_forever(self) -> None:
         await asyncio.gather(*map(self._check_forever, self._urls))

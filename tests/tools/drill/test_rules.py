@@ -26,7 +26,7 @@ def observation(at_s):
     lent = LENT_S <= at_s < HOME_S
     uses = dict.fromkeys(["gpu-1", "gpu-2"], "training" if lent else "serving")
     return Observation(
-        at_s, uses, {"gpu-1": "host-2" if lent else "host-1", "gpu-2": "host-2"}, 10, 0
+        at_s, uses, {"gpu-1": "host-2" if lent else "host-1", "gpu-2": "host-2"}, 10, (0, 0)
     )
 
 
@@ -61,10 +61,12 @@ BREACHES = {
     "rule 1: 2 requests failed (HTTP 500)": lambda n: n.answers.failures.update({"HTTP 500": 2}),
     "rule 1: no request was made": lambda n: setattr(n.answers, "requests", 0),
     "rule 1: 1 event met a 503": lambda n: setattr(n.answers, "refused_events", 1),
-    "rule 2: at the lend at 00:00:19, a gateway": lambda n: seen(n, 0, 30, gateway_silent_s=7),
+    "rule 2: at the lend at 00:00:19, only 0 of 2": lambda n: seen(
+        n, 0, 30, gateways_silent_s=(7, 7)
+    ),
     "rule 2: the lend at 00:00:19 left capacity for 40": lambda n: seen(n, 0, 30, offered_rps=41),
     "rule 2: the lend at 00:00:19 left capacity for 20": lambda n: seen(
-        n, 0, 30, offered_rps=21, lost_gateways=1
+        n, 0, 30, offered_rps=21, gateways_silent_s=(0, 7)
     ),
     "rule 3: gpu-1, gpu-2 did not serve within 120 s": lambda n: seen(n, HOME_S, 161, uses=None),
     "rule 3: gpu-1 did not serve": lambda n: seen(n, HOME_S, 161, owners={"gpu-2": "host-2"}),
@@ -93,9 +95,14 @@ def test_a_breach_is_found_and_nothing_else(night, finding, breach):
     assert found.startswith(finding)
 
 
+def test_a_lend_may_do_without_one_of_two_gateways(night):
+    seen(night, 0, 30, gateways_silent_s=(60, 0))
+    assert broken_rules(night, CONFIG) == []
+
+
 def test_what_the_site_may_do_breaks_no_rule(night):
     night.store_was_down, night.answers.refused_events = True, 9
-    seen(night, 17, 30, offered_rps=400, gateway_silent_s=3)  # Too new for it to know of.
+    seen(night, 17, 30, offered_rps=400, gateways_silent_s=(3, 3))  # Too new for it to know of.
     seen(night, HOME_S, 160, uses=None)
     leased(night, "gpu-1 host-2 job-1", "gpu-2 host-2 job-2")
     seen(night, 0, 10, hosts={"gpu-1": "host-2", "gpu-2": None})
