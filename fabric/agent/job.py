@@ -17,6 +17,7 @@ from gputide.fabric.agent.collectives import NcclLog, interface_variables
 from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.job_memory import kernel_oom_kills
 from gputide.fabric.agent.lease_folder import LeaseFolder, prune_logs
+from gputide.fabric.agent.loan_watch import LoanWatch
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, Transport
 
 log = logging.getLogger(__name__)
@@ -63,12 +64,16 @@ class LeaseJob:
         self._cluster = ray_nodes.RayCluster(
             str(self.address or self._loan.head_address), self._folder.token_file, self._folder.node
         )
+        self._loan_watch: LoanWatch | None = None
         try:
+            if request.loan_file:
+                self._loan_watch = LoanWatch(request.loan_file, request.loan_id, host.account)
             self._environment = self._make_environment()
             self.node = self._start_node(node_log)
         except BaseException:
             self._clear_up()
             raise
+        self._tie_to_loan(self.node)
         host.lease_logs.add(node_log.path)
         if not self.address:
             self._watch()
@@ -110,6 +115,7 @@ class LeaseJob:
             log_account=self._host.account,
             grace_s=1,
         )
+        self._tie_to_loan(self.process)
         self.id, self._output = job.id, job.log
         self.process.set_priority(Priority.BACKGROUND)
         self._watch()
@@ -177,6 +183,10 @@ class LeaseJob:
             grace_s=0,
         )
 
+    def _tie_to_loan(self, process: KeptProcess) -> None:
+        if self._loan_watch:
+            self._loan_watch.add(process.pid)
+
     def _watch(self) -> None:
         self._host.memory_guard.watch(self)
         threading.Thread(target=self._bound_logs, daemon=True).start()
@@ -195,6 +205,8 @@ class LeaseJob:
             self.transport = self._nccl.read(self._output)
 
     def _clear_up(self) -> None:
+        if self._loan_watch:
+            self._loan_watch.end()
         if self._port:
             self._port.close()
         self._folder.remove()

@@ -35,6 +35,9 @@ class LeaseRequest(BaseModel):
     gpus: list[str]
     # Every training lease has one.
     cluster: LoanCluster | None = None
+    # The lease's processes are killed once this file names another loan than `loan_id`.
+    loan_file: Path | None = None
+    loan_id: str = ""
     # The virtual environment with the job's own packages, if it asked for any.
     venv: Path | None = None
     # Added to the environment of the lease's Ray workers and of its job.

@@ -7,6 +7,7 @@ import pytest
 from gputide.admin.hosts import site_hosts
 from gputide.api.overrides import OverrideEnding
 from gputide.base.errors import UsageError
+from gputide.fabric.agent.loan_watch import TAKES_EFFECT_S
 from tests.controller.fakes import CPU_RPS, GPU_RPS, FakeGateway
 from tests.controller.world import POLICY
 
@@ -113,6 +114,15 @@ def test_a_job_that_loses_its_host_runs_elsewhere_and_the_host_serves_again(worl
     assert world.codes("host") == ["host_out", "host_back"]
     last = world.submit(2, 2)
     assert world.run_until(lambda: world.jobs.get(last).state == "running") < 20
+
+
+def test_an_attempt_that_lives_on_is_disowned_well_before_the_next_starts(world):
+    old = world.run_until_job_runs(job := world.submit()).request
+    assert old.loan_file.read_text().strip() == old.loan_id
+    world.cut_off(*world.jobs.get(job).hosts)
+    world.run_until(lambda: old.loan_file.read_text().strip() != old.loan_id)
+    assert world.run_until(lambda: world.jobs.get(job).attempts == 2) >= TAKES_EFFECT_S - 0.1
+    assert world.run_until_job_runs(job).request.loan_id == old.loan_file.read_text().strip()
 
 
 @either_silence

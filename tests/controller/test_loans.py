@@ -14,7 +14,11 @@ def test_a_job_that_fails_is_not_run_again(world):
     failed = world.jobs.get(job)
     assert (failed.state, failed.exit_code, failed.attempts) == ("failed", 3, 1)
     assert f"gputide jobs logs {job}" in failed.reason
-    assert sorted(path.name for path in (world.state.jobs / job).iterdir()) == ["code", "run"]
+    assert sorted(path.name for path in (world.state.jobs / job).iterdir()) == [
+        "code",
+        "loan",
+        "run",
+    ]
 
 
 def test_a_running_job_that_is_cancelled_is_killed_without_grace(world):
@@ -36,7 +40,11 @@ def test_a_job_cancelled_while_its_data_is_copied_neither_runs_nor_leaves_the_co
 
     world.run_for(30)
     assert world.codes("lend") == []
-    assert sorted(path.name for path in (world.state.jobs / job).iterdir()) == ["code", "run"]
+    assert sorted(path.name for path in (world.state.jobs / job).iterdir()) == [
+        "code",
+        "loan",
+        "run",
+    ]
 
 
 def test_a_job_that_has_ended_cannot_be_cancelled(world):

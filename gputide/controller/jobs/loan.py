@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from gputide.api.jobs import Job
 from gputide.base.errors import GputideError, HostError
@@ -13,13 +15,15 @@ from gputide.controller.devices.steps import lease_details
 from gputide.controller.jobs.attempt import Attempt
 from gputide.controller.jobs.context import JobContext
 from gputide.controller.jobs.leases import LeaseDiedError, Leases
-from gputide.fabric.agent.messages import LeaseStatus, LoanCluster
+from gputide.fabric.agent.loan_watch import TAKES_EFFECT_S
+from gputide.fabric.agent.messages import LeaseRequest, LeaseStatus, LoanCluster
 from gputide.fabric.staging.copies import StagedCopy
 
 log = logging.getLogger(__name__)
 
 _JOIN_TIMEOUT_S = 180
 _LEASE_RESTARTS = 2
+_NAMING_S = 30
 
 
 class Loan:
@@ -40,6 +44,9 @@ class Loan:
         # Set if the loan, rather than its job, broke down.
         self.failure: str | None = None
         self._site = site
+        # The file that names it as the job's loan, and when any earlier one is surely dead.
+        self._file: Path | None = None
+        self._alone_at_s = math.inf
 
     @property
     def stopping(self) -> bool:
@@ -65,11 +72,15 @@ class Loan:
         site, job, hosts = self._site, self.job, list(self.leases.gpus)
         if not await self._gather() or not site.staging.ready_on(job.id).issuperset(hosts):
             return False
+        if not await self._take_the_job():
+            return False
         copies = {host: site.staging.copy(job.id, host) or StagedCopy() for host in hosts}
         asked_s = site.clock()
         if not await self._start_leases(copies):
             return False
         self.lease_start_s = site.clock() - asked_s
+        while site.clock() < self._alone_at_s and await self._wait():
+            pass
         if self.stopping or site.jobs.get(job.id).finished:
             return False
         staged = {host: copy.folder for host, copy in copies.items() if copy.folder}
@@ -77,6 +88,31 @@ class Loan:
         site.jobs.start(job.id, len(self.movers), self.id)
         await self.leases.start_job(site.workspaces.launch(job))
         return True
+
+    async def _take_the_job(self) -> bool:
+        """Names this loan in the job's folder. False if it is called off first.
+
+        An earlier attempt may live on, on a host that the controller cannot reach.
+        """
+        site, workspaces = self._site, self._site.workspaces
+        naming = asyncio.create_task(workspaces.in_thread(workspaces.name_loan, self.job, self.id))
+        try:
+            async with asyncio.timeout(_NAMING_S):
+                while not (await asyncio.wait([naming], timeout=site.poll_s))[0]:
+                    if self.stopping:
+                        return False
+            self._file = naming.result()
+        except OSError as error:
+            why = str(error) or f"the shared folder has not answered for {_NAMING_S} s"
+            raise HostError(f"its folder cannot be written: {why}") from error
+        finally:
+            naming.cancel()
+        self._alone_at_s = site.clock() + (TAKES_EFFECT_S if self.job.attempts else 0)
+        return True
+
+    def _request(self, host: str, cluster: LoanCluster, copy: StagedCopy) -> LeaseRequest:
+        request = self._site.workspaces.lease(self.job, self.leases.gpus[host], cluster, copy)
+        return request.model_copy(update={"loan_file": self._file, "loan_id": self.id})
 
     async def _start_leases(self, copies: Mapping[str, StagedCopy]) -> bool:
         """Starts the leases, again if one dies as it starts: that costs less than a new loan."""
@@ -91,14 +127,12 @@ class Loan:
 
     async def _form_cluster(self, copies: Mapping[str, StagedCopy]) -> bool:
         """Starts the head's lease, and then those that join it."""
-        leases, workspaces = self.leases, self._site.workspaces
+        leases = self.leases
         sizes = {host: len(gpus) for host, gpus in leases.gpus.items()}
         cluster = LoanCluster(token=new_token(), gpus_by_host=sizes)
         await leases.clear_the_way()
         for hosts in filter(None, ([leases.head], leases.others)):
-            await leases.start(
-                {h: workspaces.lease(self.job, leases.gpus[h], cluster, copies[h]) for h in hosts}
-            )
+            await leases.start({h: self._request(h, cluster, copies[h]) for h in hosts})
             if not (head := await self._until_ready([leases.head, *hosts])):
                 return False
             cluster = cluster.model_copy(update={"head_address": head.address})

@@ -28,6 +28,7 @@ from gputide.config.state import StateFolder
 from gputide.controller.jobs import failures
 from gputide.controller.jobs.queue import JobVariables
 from gputide.fabric.agent.host import job_account
+from gputide.fabric.agent.loan_watch import name_loan
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LoanCluster
 from gputide.fabric.packages.messages import PackageRequest, Requirements
 from gputide.fabric.staging.copies import JobNeeds, StagedCopy, Wanted, listing_of
@@ -47,6 +48,8 @@ _THREADS = 8
 # A quarter of a year's nights.
 _KEPT_RETRAININGS = 90
 _EVENTS = "events.parquet"
+# Names the job's current loan.
+_LOAN = "loan"
 # In the folder of a job with requirements. It names the upload beside which they are stored.
 _UPLOAD_NAME = "upload.name"
 
@@ -168,6 +171,11 @@ class Workspaces:
                     wanted[job_id] = JobNeeds(data=data, packages=self._packages(job_id))
         return wanted
 
+    def name_loan(self, job: Job, loan_id: str) -> Path:
+        """Has the hosts kill what is left of the job's earlier loans. Returns the file."""
+        name_loan(file := self._folder(job, _LOAN), loan_id)
+        return file
+
     def lease(
         self, job: Job, gpus: list[str], cluster: LoanCluster, copy: StagedCopy
     ) -> LeaseRequest:
@@ -264,6 +272,7 @@ class Workspaces:
                 continue
             remove_checkpoints(self.state.models, self._folder(job, "run"))
             if age >= _KEPT_RETRAININGS:
+                (folder / _LOAN).unlink(missing_ok=True)
                 for file in (*folder.glob("output.log*"), folder / telemetry.FILE_NAME):
                     file.unlink(missing_ok=True)
                 for name in ("code", "run"):
