@@ -18,6 +18,7 @@ from gputide.controller.journal.events import (
     Notice,
 )
 from gputide.fabric import ray_nodes
+from gputide.fabric.errors import AgentSilentError
 from gputide.runtime.processes import RayFailedError, part_log
 
 log = logging.getLogger(__name__)
@@ -95,6 +96,17 @@ async def _clear_the_old_cluster(plan: SitePlan) -> None:
         return
     async with plan.http_client() as http:
         agents = plan.agents(http)
-        await ask_all(agents[host].claim() for host in hosts)
-        for failure in await ask_all(agents[host].leave_ray() for host in hosts):
+        silent: set[str] = set()
+
+        async def claim(host: str) -> None:
+            try:
+                await agents[host].claim()
+            except AgentSilentError:
+                silent.add(host)
+                raise
+
+        failures = await ask_all(map(claim, hosts))
+        # A frozen host would keep the head waiting for minutes.
+        failures += await ask_all(agents[host].leave_ray() for host in hosts if host not in silent)
+        for failure in failures:
             log.warning("%s", failure)
