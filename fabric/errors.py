@@ -17,6 +17,14 @@ class HeldError(HostError):
         self.pids = frozenset(pids)
 
 
+class HeldByJobsError(HostError):
+    """Only jobs on other GPUs have this one open. The controller must stop them first."""
+
+    def __init__(self, message: str, leases: Collection[str]) -> None:
+        super().__init__(message)
+        self.leases = tuple(leases)
+
+
 class AgentSilentError(HostError):
     """The agent did not answer, so nothing is known of its host."""
 

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from gputide.base.errors import HostError
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LeaseStatus, Purpose
-from gputide.fabric.errors import HeldError
+from gputide.fabric.errors import HeldByJobsError, HeldError
 from gputide.fabric.telemetry.processes import JobReading
 from gputide.fabric.telemetry.readings import GpuReading
 from gputide.fabric.telemetry.work import Workloads
@@ -159,14 +159,18 @@ class Agent:
                 self.hardware.release(gpu)
 
     def _end_bystanders(self, gpu: str, held: HeldError) -> None:
-        """Ends the other leases that have the GPU open, or raises if anything else holds it.
+        """Ends the serving leases that have the GPU open, or raises if anything else holds it.
 
         CUDA may open GPUs that its process cannot use. The controller restarts such a lease.
+        A job has work to save, so it is for the controller to stop it.
         """
         holding = {name: held.pids & {*lease.pids()} for name, lease in self._leases.items()}
         if not held.pids or held.pids.difference(*holding.values()):
             raise held
-        for name in filter(holding.__getitem__, holding):
+        names = [name for name, pids in holding.items() if pids]
+        if jobs := [name for name in names if self._requests[name].purpose == "training"]:
+            raise HeldByJobsError(f"{gpu} is open in {', '.join(jobs)}", jobs)
+        for name in names:
             log.warning("ending lease %s, which has %s open", name, gpu)
             self.end_lease(name)
 

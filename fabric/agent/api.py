@@ -24,7 +24,7 @@ from gputide.fabric.agent.messages import (
     StagingRequest,
 )
 from gputide.fabric.auth import RequireToken
-from gputide.fabric.errors import FencedError
+from gputide.fabric.errors import FencedError, HeldByJobsError
 from gputide.fabric.staging.copies import StagingReport
 from gputide.fabric.staging.stager import Stager
 from gputide.fabric.telemetry.readings import HostReading
@@ -106,9 +106,9 @@ def create_app(services: Services, token: str) -> FastAPI:
 
     @app.exception_handler(FabricError)
     async def refuse(_: Request, error: FabricError) -> JSONResponse:
-        return JSONResponse(
-            {"detail": str(error)}, FENCED if isinstance(error, FencedError) else 409
-        )
+        leases = {"leases": error.leases} if isinstance(error, HeldByJobsError) else {}
+        status = FENCED if isinstance(error, FencedError) else 409
+        return JSONResponse({"detail": str(error), **leases}, status)
 
     async def fenced(controller: Annotated[str, Header(alias=CONTROLLER_HEADER)]) -> None:
         services.fence.admit(controller)

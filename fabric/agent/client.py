@@ -18,7 +18,7 @@ from gputide.fabric.agent.messages import (
     Preflight,
     StagingRequest,
 )
-from gputide.fabric.errors import AgentSilentError, FencedError
+from gputide.fabric.errors import AgentSilentError, FencedError, HeldByJobsError
 from gputide.fabric.staging.copies import StagingReport, Wanted
 
 _CONNECT_TIMEOUT_S = 5
@@ -103,7 +103,10 @@ class AgentClient:
                 f"the agent on {self._host} does not answer at {self._url} ({error!r})"
             ) from error
         if reply.status_code in _REFUSALS:
-            raise _REFUSALS[reply.status_code](f"{self._host}: {reply.json()['detail']}")
+            message = f"{self._host}: {reply.json()['detail']}"
+            if leases := reply.json().get("leases"):
+                raise HeldByJobsError(message, leases)
+            raise _REFUSALS[reply.status_code](message)
         if reply.status_code == httpx.codes.UNAUTHORIZED:
             raise HostError(
                 f"the agent on {self._host} refused the site's token; copy site.token_file there"

@@ -10,7 +10,7 @@ from functools import partial
 from gputide.api.jobs import Job
 from gputide.base.errors import UsageError
 from gputide.base.tasks import every, run_all
-from gputide.config.plan import Pool
+from gputide.config.plan import Pool, PoolGpu
 from gputide.config.schema import Config
 from gputide.controller.cluster import ClusterState
 from gputide.controller.devices.mover import Mover, MoverTiming
@@ -115,7 +115,8 @@ class Controller:
         )
         # Only the polls wait for a host that is lost, so as to see it return.
         ports = impatient(ports, self.cluster.silences)
-        steps, timing = Steps(ports, self.routing, self.cluster), timing or MoverTiming()
+        steps = Steps(ports, self.routing, self.cluster, self._stop_holders)
+        timing = timing or MoverTiming()
         # In the order in which their GPUs are lent.
         self.movers = [
             Mover(gpu, pool.trains_on(gpu), steps, self.journal, timing, clock)
@@ -227,6 +228,10 @@ class Controller:
             await asyncio.sleep(_POLL_SILENT_HOST_S)
             await self.cluster.poll_host(host)
         await self.runner.end_orphans(host, report.leases)
+
+    async def _stop_holders(self, job_ids: Sequence[str], gpu: PoolGpu) -> None:
+        occasion = f"the move of {gpu.id}, which it had open"
+        await self.runner.stop(job_ids, occasion, self.recalls.extend_stop(gpu))
 
     def _review_hosts(self) -> None:
         if back := self.hosts.review():

@@ -32,7 +32,10 @@ class HostDevices(Protocol):
         """Returns once the host can use the GPU."""
 
     async def release(self, gpu: str) -> None:
-        """Returns once no process holds the GPU, so that it may be detached."""
+        """Returns once no process holds the GPU, so that it may be detached.
+
+        Raises HeldByJobsError if jobs on other GPUs must stop first.
+        """
 
 
 class HostRuntime(Protocol):

@@ -11,7 +11,7 @@ from gputide.fabric.agent.agent import Agent
 from gputide.fabric.agent.api import Services, create_app
 from gputide.fabric.agent.client import AgentClient
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LoanCluster
-from gputide.fabric.errors import FencedError, HeldError
+from gputide.fabric.errors import FencedError, HeldByJobsError, HeldError
 from gputide.fabric.simulator.chassis import SimulatedChassis
 from gputide.fabric.telemetry.readings import GpuReading, HostReading
 from tests.fabric.fake_host import ChassisHardware, FakeLease
@@ -182,3 +182,11 @@ def test_a_lease_that_has_opened_a_leaving_gpu_is_ended_but_no_strangers_process
     stranger.end()
     agent.release(FOREIGN_GPU)
     assert agent.leases() == []
+
+
+def test_a_job_that_has_opened_a_leaving_gpu_is_named_and_not_killed(run, client, agent):
+    agent.start_lease("job-1", LeaseRequest(purpose="training", gpus=[]))
+    agent.hardware.bystanders = [agent.lease("job-1")]
+    with pytest.raises(HeldByJobsError) as held:
+        run(client.release(SERVING.gpus[0]))
+    assert (held.value.leases, agent.lease("job-1").state) == (("job-1",), "ready")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from gputide.api.status import RecallTimes
+from gputide.config.plan import PoolGpu
 from gputide.controller.devices.mover import Mover
 from gputide.controller.devices.steps import Step
 from gputide.controller.journal.entries import Journal, utc_now
@@ -14,6 +15,9 @@ from gputide.controller.journal.events import (
 from gputide.controller.journal.measurements import STOP_JOB, Measurements
 from gputide.lending.lender import Lender
 from gputide.lending.recall_times import RECALLS_REMEMBERED, MeasuredRecall
+
+# A job is asked to stop even when its recall has no time left.
+_LEAST_STOP_S = 1
 
 
 @dataclass
@@ -61,6 +65,17 @@ class RecallTimer:
         policy = self._lender.policy
         left_s = self._lender.recall_estimate.grace_s(gpus, policy.recall_deadline_s)
         return min(policy.job_stop_s, left_s)
+
+    def extend_stop(self, gpu: PoolGpu) -> float:
+        """The time to stop for a further job that holds this GPU: what its recall has left."""
+        policy, estimate = self._lender.policy, self._lender.recall_estimate
+        grace_s = policy.job_stop_s
+        for recall in self._running:
+            if any(mover.gpu == gpu for mover in recall.awaited):
+                recall.met_fault = True  # The wait would pass for a part of the way home.
+                whole_s = estimate.grace_s(len(recall.movers), policy.recall_deadline_s)
+                grace_s = min(grace_s, recall.began_s + whole_s - self._clock())
+        return max(grace_s, _LEAST_STOP_S)
 
     def resume(self, movers: Sequence[Mover]) -> None:
         """Goes on timing the GPUs that an earlier controller recalled."""

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeVar
@@ -14,7 +14,7 @@ from gputide.controller.cluster import ClusterState
 from gputide.controller.ports import Ports
 from gputide.controller.routing import Routing
 from gputide.fabric.agent.messages import LeaseRequest, LeaseStatus, Purpose
-from gputide.fabric.errors import AgentSilentError, ChassisError
+from gputide.fabric.errors import AgentSilentError, ChassisError, HeldByJobsError
 from gputide.serving.errors import ServingError
 
 log = logging.getLogger(__name__)
@@ -78,8 +78,15 @@ def lease_details(lease: LeaseStatus | None, host: str) -> str:
 
 class Steps:
     def __init__(
-        self, ports: Ports, routing: Routing, cluster: ClusterState, poll_s: float = 0.5
+        self,
+        ports: Ports,
+        routing: Routing,
+        cluster: ClusterState,
+        stop_jobs: Callable[[Sequence[str], PoolGpu], Awaitable[None]],
+        poll_s: float = 0.5,
     ) -> None:
+        """`stop_jobs` returns once those jobs, which have that GPU open, have stopped."""
+        self._stop_jobs = stop_jobs
         self._chassis = ports.fabric
         self._devices = ports.devices
         self._runtimes = ports.runtime.hosts
@@ -189,7 +196,14 @@ class Steps:
             log.warning("%s: %s", gpu.id, error)
 
     async def _release(self, move: Move) -> None:
-        await _on(move.source, self._devices).release(move.gpu.uuid)
+        devices = _on(move.source, self._devices)
+        try:
+            await devices.release(move.gpu.uuid)
+        except HeldByJobsError as held:
+            await self._stop_jobs(held.leases, move.gpu)
+            for name in held.leases:  # One may have outlived its loan.
+                await _on(move.source, self._runtimes).end_lease(name)
+            await devices.release(move.gpu.uuid)
         self._departing.discard(move)
 
     async def _detach(self, move: Move) -> None:

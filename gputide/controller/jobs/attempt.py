@@ -50,6 +50,10 @@ class Attempt:
             stop_by = site.jobs.now() + timedelta(seconds=self._kill_at_s - site.clock())
             site.jobs.amend(self._id, occasion=occasion, stop_by=stop_by)
 
+    def hasten(self, occasion: str, grace_s: float) -> None:
+        """As `stop`, but a job that is already stopping keeps its occasion."""
+        self.stop(self._occasion or occasion, grace_s)
+
     async def follow(self) -> None:
         monitor = JobMonitor(self._site.jobs.get(self._id), self._leases, self._site)
         try:

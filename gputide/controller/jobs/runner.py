@@ -63,6 +63,13 @@ class JobRunner:
             elif gained and not loan.stopping:
                 loan.attempt.stop("a resize", grace_s)
 
+    async def stop(self, job_ids: Sequence[str], occasion: str, grace_s: float) -> None:
+        """Stops those of these jobs that have a loan, and returns once their loans have ended."""
+        if loans := {name: self.loans[name] for name in job_ids if name in self.loans}:
+            for loan in loans.values():
+                loan.attempt.hasten(occasion, grace_s)
+            await asyncio.wait([self._tasks[name] for name in loans])
+
     def vacate(self, cordons: Mapping[str, str], grace_s: float) -> None:
         """Stops the jobs on cordoned hosts that have no GPU, and so meet no recall."""
         for loan in self.loans.values():
