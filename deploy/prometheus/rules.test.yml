@@ -223,7 +223,7 @@ tests:
             exp_annotations:
               summary: A gateway does not answer
               description: >-
-                The gateway at 10.0.0.11:8000 is down. No GPU is lent until it is back.
+                The gateway at 10.0.0.11:8000 is down, and its host is not cordoned.
               runbook_url: docs/runbooks.md#gputidegatewaydown
       - {alertname: GputideAllGatewaysDown, eval_time: 6m}
       - alertname: GputideEvidenceStale
@@ -233,7 +233,7 @@ tests:
             exp_annotations:
               summary: The gateways' counts are stale
               description: >-
-                The controller last heard from all gateways 7m 0s ago, and lends nothing.
+                The controller last heard from half of the gateways 7m 0s ago, and lends nothing.
               runbook_url: docs/runbooks.md#gputideevidencestale
       - alertname: GputideAllGatewaysDown
         eval_time: 10m
@@ -404,7 +404,7 @@ tests:
             exp_annotations:
               summary: A GPU is in quarantine
               description: >-
-                gpu-1 has failed to move three times, and neither serves nor trains.
+                gpu-1 has failed to move or to start three times, and neither serves nor trains.
               runbook_url: docs/runbooks.md#gputidegpuquarantined
       - alertname: GputideChassisStale
         eval_time: 7m
@@ -660,3 +660,59 @@ tests:
               description: >-
                 `gputide status` on shop names it, and the way out.
               runbook_url: docs/runbooks.md#gputideproblem
+
+  - name: a host is cordoned and switched off, and then another's gateway dies
+    interval: 1m
+    input_series:
+      - series: gputide_host_cordoned{site="shop",instance="c:8100",host="host-1",gateway="10.0.0.11:8000"}
+        values: 1x20
+      - series: gputide_host_cordoned{site="shop",instance="c:8100",host="host-2",gateway="10.0.0.12:8000"}
+        values: 0x20
+      - series: up{site="shop",job="gputide-gateway",instance="10.0.0.11:8000"}
+        values: 0x20
+      - series: up{site="shop",job="gputide-gateway",instance="10.0.0.12:8000"}
+        values: 1x12 0x7
+      - series: gputide_gpu_host_cordoned{site="shop",gpu="gpu-1"}
+        values: 1x20
+      - series: gputide_recall_deadline_seconds{site="shop"}
+        values: 240x20
+      - series: gputide_gpu_recall_elapsed_seconds{site="shop",gpu="gpu-1"}
+        values: 0+60x20
+      - series: gputide_move_limit_seconds{site="shop"}
+        values: 300x20
+      - series: gputide_gpu_move_elapsed_seconds{site="shop",gpu="gpu-1"}
+        values: 0+60x20
+      - series: gputide_gpu_use{site="shop",gpu="gpu-1",use="quarantined"}
+        values: 1x20
+      - series: gputide_gpu_lost{site="shop",gpu="gpu-1"}
+        values: 1x20
+      - series: gputide_gpu_link_lanes{site="shop",gpu="gpu-1"}
+        values: 4x20
+      - series: gputide_gpu_link_max_lanes{site="shop",gpu="gpu-1"}
+        values: 16x20
+    alert_rule_test:
+      - {alertname: GputideGatewayDown, eval_time: 12m}
+      - {alertname: GputideRecallOverdue, eval_time: 12m}
+      - {alertname: GputideMoveStuck, eval_time: 12m}
+      - {alertname: GputideGpuQuarantined, eval_time: 12m}
+      - {alertname: GputideGpuLost, eval_time: 12m}
+      - {alertname: GputideLinkNarrow, eval_time: 12m}
+      - alertname: GputideGatewayDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: ticket, site: shop, instance: "10.0.0.12:8000"}
+            exp_annotations:
+              summary: A gateway does not answer
+              description: >-
+                The gateway at 10.0.0.12:8000 is down, and its host is not cordoned.
+              runbook_url: docs/runbooks.md#gputidegatewaydown
+
+  - name: Ray's head dies on a site with no GPU, which has no ranker to lose
+    interval: 1m
+    input_series:
+      - series: gputide_ray_up{site="shop"}
+        values: 0x15
+      - series: gputide_gpus{site="shop",use="serving"}
+        values: 0x15
+    alert_rule_test:
+      - {alertname: GputideRayDown, eval_time: 15m}

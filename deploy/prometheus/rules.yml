@@ -101,14 +101,17 @@ groups:
           runbook_url: docs/runbooks.md#gputideallgatewaysdown
 
       - alert: GputideGatewayDown
-        expr: max by (site, instance) (up{job="gputide-gateway"}) == 0
+        expr: |
+          max by (site, instance) (up{job="gputide-gateway"}) == 0
+          unless on (site, instance)
+            label_replace(gputide_host_cordoned == 1, "instance", "$1", "gateway", "(.*)")
         for: 5m
         labels:
           severity: ticket
         annotations:
           summary: A gateway does not answer
           description: >-
-            The gateway at {{ $labels.instance }} is down. No GPU is lent until it is back.
+            The gateway at {{ $labels.instance }} is down, and its host is not cordoned.
           runbook_url: docs/runbooks.md#gputidegatewaydown
 
       - alert: GputideStoreDown
@@ -134,9 +137,9 @@ groups:
             Rankers on {{ $labels.site }} are down to {{ $value }}, below policy.min_serving_gpus.
           runbook_url: docs/runbooks.md#gputidefloorbreached
 
-      # Rankers outlive the head by an hour, so there is time to act.
+      # Rankers outlive the head by an hour, so there is time to act. A site with no GPU has none.
       - alert: GputideRayDown
-        expr: max by (site) (gputide_ray_up) == 0
+        expr: max by (site) (gputide_ray_up) == 0 unless sum by (site) (gputide_gpus) == 0
         for: 10m
         labels:
           severity: page
@@ -180,12 +183,13 @@ groups:
 
   - name: gputide-gpus
     rules:
-      # Cordoning a quarantined GPU says that someone knows of it.
+      # Cordoning a quarantined GPU, or a GPU's own host, says that someone knows of it.
       - alert: GputideRecallOverdue
         expr: |
           max by (site) (
             gputide_gpu_recall_elapsed_seconds > ignoring (gpu) group_left gputide_recall_deadline_seconds
             unless (gputide_gpu_cordoned == 1 and ignoring (use) gputide_gpu_use{use="quarantined"} == 1)
+            unless gputide_gpu_host_cordoned
           )
         labels:
           severity: page
@@ -200,6 +204,7 @@ groups:
         expr: |
           max by (site, gpu) (
             gputide_gpu_move_elapsed_seconds > ignoring (gpu) group_left gputide_move_limit_seconds
+            unless gputide_gpu_host_cordoned
           )
         for: 1m
         labels:
@@ -225,18 +230,21 @@ groups:
         expr: |
           max by (site, gpu) (gputide_gpu_use{use="quarantined"}) == 1
           unless max by (site, gpu) (gputide_gpu_owner_mismatch) == 1
+          unless on (site, gpu) gputide_gpu_host_cordoned
         for: 5m
         labels:
           severity: ticket
         annotations:
           summary: A GPU is in quarantine
           description: >-
-            {{ $labels.gpu }} has failed to move three times, and neither serves nor trains.
+            {{ $labels.gpu }} has failed to move or to start three times, and neither serves nor trains.
           runbook_url: docs/runbooks.md#gputidegpuquarantined
 
       # The gauge drops for a moment at each new try to admit the GPU.
       - alert: GputideGpuLost
-        expr: max by (site, gpu) (max_over_time(gputide_gpu_lost[2m])) == 1
+        expr: |
+          max by (site, gpu) (max_over_time(gputide_gpu_lost[2m])) == 1
+          unless on (site, gpu) gputide_gpu_host_cordoned
         for: 3m
         labels:
           severity: ticket
@@ -257,7 +265,9 @@ groups:
           runbook_url: docs/runbooks.md#gputidegpuflapping
 
       - alert: GputideLinkNarrow
-        expr: max by (site, gpu) (gputide_gpu_link_lanes < gputide_gpu_link_max_lanes)
+        expr: |
+          max by (site, gpu) (gputide_gpu_link_lanes < gputide_gpu_link_max_lanes)
+          unless on (site, gpu) gputide_gpu_host_cordoned
         for: 10m
         labels:
           severity: ticket
@@ -316,7 +326,7 @@ groups:
         annotations:
           summary: The gateways' counts are stale
           description: >-
-            The controller last heard from all gateways {{ $value | humanizeDuration }} ago,
+            The controller last heard from half of the gateways {{ $value | humanizeDuration }} ago,
             and lends nothing.
           runbook_url: docs/runbooks.md#gputideevidencestale
 
