@@ -31,7 +31,7 @@ def world(new_world):
     return new_world()
 
 
-def plan_of(world):
+def plan_of(world, *, simulated=True):
     return SitePlan(
         state=world.state,
         config=world.config,
@@ -40,7 +40,7 @@ def plan_of(world):
         hosts=(),
         cluster=RayCluster("127.0.0.10:1", world.state.ray_token, world.state.run),
         dashboard_url="",
-        chassis=ChassisSettings(url="http://127.0.0.1", simulated=True),
+        chassis=ChassisSettings(url="http://127.0.0.1", simulated=simulated),
         admin_url="",
     )
 

@@ -11,6 +11,7 @@ from gputide.admin import app
 from gputide.admin.status import StatusReporter
 from gputide.controller.journal.database import open_database
 from gputide.insight.report.settings import ReportSettings
+from gputide.insight.telemetry.recorder import Recorder
 from tests.controller.fixtures import plan_of
 from tests.controller.world import World
 from tests.fabric.route_walk import TOKEN, VIEWER_TOKEN
@@ -19,11 +20,12 @@ from tests.fabric.route_walk import TOKEN, VIEWER_TOKEN
 class ServedWorld:
     """The world has a thread of its own, and its time passes only when `do` makes it."""
 
-    def __init__(self, folder, *settings, **options):
+    def __init__(self, folder, *settings, simulated=True, **options):
+        """Unless it is `simulated`, the site is told that its fakes are real hardware."""
         self.silent = False
         self._thread = ThreadPoolExecutor(1)
         self._world = self._thread.submit(World, folder, *settings, **options).result()
-        self._wire = httpx.ASGITransport(self.do(_start))
+        self._wire = httpx.ASGITransport(self.do(lambda world: _start(world, simulated)))
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.served = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -47,15 +49,17 @@ class ServedWorld:
         self._thread.shutdown()
 
 
-def _start(world):
+def _start(world, simulated):
     world.database.close()
     world.database = open_database(world.state.journal)  # The report reads the file.
     world.database.execute("PRAGMA synchronous = OFF")
-    ReportSettings.of(world.config, simulated=True).write(world.state)
+    ReportSettings.of(world.config, simulated=simulated).write(world.state)
     world.start_controller()
+    world.recorder = Recorder(world.controller, world.state, simulated=simulated)
     world.loop.create_task(world.recorder.run())
     world.run_until(world.all_serve)
-    reporter = StatusReporter(plan_of(world), world.controller, world.recorder)
+    plan = plan_of(world, simulated=simulated)
+    reporter = StatusReporter(plan, world.controller, world.recorder)
     return app.create_app(
         world.controller, reporter, world.recorder, world.state, TOKEN, VIEWER_TOKEN
     )

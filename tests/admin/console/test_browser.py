@@ -79,7 +79,7 @@ def test_a_gpu_is_cordoned_by_keyboard_and_the_focus_outlasts_dialogs_and_refres
     console, served
 ):
     page, tile = console.page, console.button("gpu-1")
-    console.button("Recall").focus()
+    console.button("host-2").focus()
     for key in ("Tab", "Enter", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(console.dialog).to_contain_text("gpu-1 serves, and is not lent")

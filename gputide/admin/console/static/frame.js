@@ -57,7 +57,10 @@ function silence() {
 function oldReadings() {
   if (!site.pool) return [];
   const counts = site.pool.gateway_counts;
-  const hosts = site.pool.hosts.filter((host) => host.readings.stale).map((host) => host.name);
+  const cordoned = site.status.hosts.filter((host) => host.cordoned).map((host) => host.name);
+  const hosts = site.pool.hosts
+    .filter((host) => host.readings.stale && !cordoned.includes(host.name))
+    .map((host) => host.name);
   return [
     counts.stale && {
       what: "Stale: the gateways’ counts are old.",
@@ -65,7 +68,7 @@ function oldReadings() {
     },
     hosts.length && {
       what: `Stale: no fresh readings from ${hosts.join(", ")}.`,
-      detail: "GPUs there are shown as they were last known.",
+      detail: site.status.gpus.length > 0 && "GPUs there are marked as unseen.",
     },
   ].filter(Boolean);
 }

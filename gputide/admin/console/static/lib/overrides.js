@@ -4,7 +4,7 @@ import { post } from "./api.js";
 import { confirm, field } from "./dialog.js";
 import { h } from "./dom.js";
 import { count, duration, moment, number, seconds } from "./format.js";
-import { site, siteTime } from "./site.js";
+import { hasChassis, site, siteTime } from "./site.js";
 import { options } from "./widgets.js";
 
 const LENGTHS = [
@@ -17,9 +17,12 @@ const LENGTHS = [
 ];
 const HOLDS = ["recall", "freeze"];
 
-const overrideFields = () => [
+// A repair often waits for parts.
+const LENGTHS_FOR_HOSTS = [...LENGTHS, ["30d", "30 days"]];
+
+const overrideFields = (lengths = LENGTHS, usual = "1d") => [
   field("Reason", h("input", { name: "reason", maxlength: 1000, autocomplete: "off" })),
-  field("For", h("select", { name: "lasts" }, options(LENGTHS, "1d"))),
+  field("For", h("select", { name: "lasts" }, options(lengths, usual))),
 ];
 
 export const isInForce = (override) => seconds(override.starts) <= siteTime();
@@ -29,18 +32,29 @@ export const holdsInForce = () =>
 const overridesOf = (gpu, kind) =>
   site.status.overrides.filter((o) => o.kind === kind && o.gpu === gpu.id);
 export const cordonsOf = (gpu) => overridesOf(gpu, "cordon");
+export const cordonsOfHost = (name) =>
+  site.status.overrides.filter((o) => o.kind === "cordon" && o.host === name && isInForce(o));
 
 export function describe({ kind, gpu, host, rps }) {
-  return [kind, gpu && `of ${gpu}`, host && `to ${host}`, rps && `at ${number(rps)} req/s`]
+  const where = host && `${gpu ? "to" : "of"} ${host}`;
+  return [kind, gpu && `of ${gpu}`, where, rps && `at ${number(rps)} req/s`]
     .filter(Boolean)
     .join(" ");
 }
 
+const listed = (words) => new Intl.ListFormat("en-GB").format(words);
+
+function toldToStop(jobs) {
+  const is = jobs.length === 1 ? "is" : "are";
+  return jobs.length ? `${listed(jobs)} ${is} told to save and stop, and ${is} queued again. ` : "";
+}
+
 function whatComesHome() {
+  const jobs = new Set(site.status.gpus.map((gpu) => gpu.job).filter(Boolean));
   const lent = site.pool.gpus.filter((gpu) => gpu.goal === "training").length;
   if (!lent) return "No GPU is lent now.";
   return (
-    `${site.pool.job_id ?? "The job"} is told to save and stop, and is queued again. ` +
+    toldToStop([...jobs]) +
     `${count(lent, "GPU")} will serve again, with a deadline of ${duration(site.status.recall_deadline_s)}.`
   );
 }
@@ -61,9 +75,7 @@ export const recall = () => hold("recall", "Recall all GPUs?", "Recall");
 export const freeze = () => hold("freeze", "Freeze lending?", "Freeze");
 
 export const whose = (overrides) =>
-  new Intl.ListFormat("en-GB").format(
-    overrides.map((each) => `${each.owner}’s ${describe(each)} (${each.reason})`),
-  );
+  listed(overrides.map((each) => `${each.owner}’s ${describe(each)} (${each.reason})`));
 
 /** Ends the overrides that the dialog names, and none that is set while it is open. */
 function countermand(overrides, { title, effect, verb }) {
@@ -85,7 +97,7 @@ export const unfreeze = () =>
 export const endOverride = (override) =>
   countermand([override], {
     title: `End this ${override.kind}?`,
-    effect: "The policy goes on without it, and may lend or move GPUs at once.",
+    effect: `The policy goes on without it, and may lend${hasChassis() ? " or move" : ""} GPUs at once.`,
     verb: "End it",
   });
 
@@ -97,9 +109,7 @@ export const uncordon = (gpu) =>
   });
 
 const ifLent = (gpu) =>
-  gpu.goal === "training"
-    ? ` It is lent now, so ${site.pool.job_id ?? "its job"} is told to save and stop.`
-    : "";
+  gpu.job ? ` It is lent now, so ${gpu.job} is told to save and stop.` : "";
 
 export const cordon = (gpu) =>
   confirm({
@@ -110,6 +120,41 @@ export const cordon = (gpu) =>
     act: async (given) => {
       const { expires } = await post("overrides", { ...given, kind: "cordon", gpu: gpu.id });
       return `${gpu.id} is cordoned until ${moment(expires)}.`;
+    },
+  });
+
+export const uncordonHost = ({ name }) =>
+  countermand(cordonsOfHost(name), {
+    title: `Uncordon ${name}?`,
+    effect: `${name} counts again, and gets jobs again, as soon as it answers.`,
+    verb: "Uncordon",
+  });
+
+export function cordonHost({ name, jobs }) {
+  const loans = name === site.pool.training_host ? "No GPU is lent" : "It gets no job";
+  confirm({
+    title: `Cordon ${name}?`,
+    consequence:
+      `${toldToStop(jobs)}${name} is out until this expires or you uncordon it. ${loans}, and ` +
+      "its capacity is not counted on. It serves for as long as it runs.",
+    fields: overrideFields(LENGTHS_FOR_HOSTS, "30d"),
+    verb: "Cordon",
+    act: async (given) => {
+      const { expires } = await post("overrides", { ...given, kind: "cordon", host: name });
+      return `${name} is cordoned until ${moment(expires)}.`;
+    },
+  });
+}
+
+/** Asking for a GPU on its own host is what ends a quarantine, with or without a chassis. */
+export const retry = (gpu) =>
+  confirm({
+    title: `Try ${gpu.id} again?`,
+    consequence: `${gpu.id} is started now. If it fails again, it goes back into quarantine.`,
+    verb: "Try again",
+    act: async (given) => {
+      await post(`gpus/${encodeURIComponent(gpu.id)}/move`, { ...given, host: gpu.home });
+      return `${gpu.id} is being started.`;
     },
   });
 

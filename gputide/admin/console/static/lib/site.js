@@ -29,13 +29,26 @@ export const isSilent = () => isOverdue || site.failure !== null;
 export const siteTime = () =>
   (site.pool ? Date.parse(site.pool.time) + Date.now() - site.heardAt : Date.now()) / 1000;
 
-/** The site's problems, and then each GPU's with its way back. */
-export const problemsOf = ({ problems, gpus }) => [
-  ...problems,
-  ...gpus
-    .filter((gpu) => gpu.problem && !problems.includes(gpu.problem))
-    .map((gpu) => `${gpu.id}: ${gpu.problem}${gpu.way_back ? `. The way back: ${gpu.way_back}` : ""}`),
-];
+export const hasChassis = () => site.pool.training_host !== null;
+/** What a GPU did when its host fell silent says nothing of what it does now. */
+export function useOf(gpu) {
+  const isUnseen = site.pool.hosts.some(({ name, readings }) => name === gpu.host && readings.stale);
+  return isUnseen && gpu.use !== "quarantined" ? "unseen" : gpu.use;
+}
+export const hasGpus = () => site.status.gpus.length > 0;
+
+/** The site's problems, and then each GPU's with its way back. A host that is out speaks for its own. */
+export function problemsOf({ problems, gpus, hosts }) {
+  const out = hosts.filter((host) => host.state !== "up");
+  const isOut = (gpu) => out.some((host) => host.name === gpu.host || host.gpus.includes(gpu.id));
+  const wayBack = (gpu) => (gpu.way_back ? `. The way back: ${gpu.way_back}` : "");
+  return [
+    ...problems,
+    ...gpus
+      .filter((gpu) => gpu.problem && !problems.includes(gpu.problem) && !isOut(gpu))
+      .map((gpu) => `${gpu.id}: ${gpu.problem}${wayBack(gpu)}`),
+  ];
+}
 
 export function onChange(listener, signal) {
   changes.addEventListener("change", listener, { signal });

@@ -7,6 +7,7 @@ import { refresh } from "./poll.js";
 export const USES = ["serving", "training", "moving", "quarantined"];
 
 const MARKS = {
+  unseen: "M0 4h10v2H0z",
   serving: "M5 0a5 5 0 1 0 0 10A5 5 0 0 0 5 0",
   training: "M5 0l5 5-5 5-5-5z",
   moving: "M1 0l9 5-9 5z",
@@ -39,6 +40,8 @@ export const points = (texts) =>
 export const time = (when) => when && h("time", { title: fullTime(when) }, moment(when));
 export const jobLink = (id) =>
   h("a", { class: "nowrap", href: `#/jobs/${encodeURIComponent(id)}` }, id);
+
+export const jobLinks = (ids) => ids.map((id, n) => [n > 0 && ", ", jobLink(id)]);
 
 export const card = (title, ...content) =>
   h("section", { class: "card stack" }, title && h("h2", title), content);

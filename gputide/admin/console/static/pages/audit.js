@@ -23,6 +23,7 @@ const TONES = {
   hold: "plain",
   move: "moving",
   quarantine: "bad",
+  host: "warn",
   job: "plain",
   model: "plain",
   override: "warn",

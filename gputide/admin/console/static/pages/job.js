@@ -5,10 +5,11 @@ import { Chart } from "../lib/chart.js";
 import { confirm, operatorButton, viewersNote } from "../lib/dialog.js";
 import { h, render } from "../lib/dom.js";
 import { count, duration, precise, sentence } from "../lib/format.js";
+import { site } from "../lib/site.js";
 import { card, empty, facts, prose, time } from "../lib/widgets.js";
 import { diagnosis } from "./job/diagnosis.js";
 import { followLog } from "./job/log.js";
-import { gpusAsked, isUnfinished, jobName, stateBadge } from "./jobs.js";
+import { gpusAsked, hostsOf, isOnCpu, isUnfinished, jobName, stateBadge } from "./jobs.js";
 
 export function jobPage(page, id) {
   const path = `jobs/${encodeURIComponent(id)}`;
@@ -68,6 +69,13 @@ const title = (job, path) => [
   isUnfinished(job) && viewersNote(),
 ];
 
+function gpus(job) {
+  if (isOnCpu(job)) return "none: it runs on the CPU, at low priority";
+  const held = site.status?.gpus.filter((gpu) => gpu.job === job.id).map((gpu) => gpu.id) ?? [];
+  const now = `${job.gpus} now${held.length ? ` (${held.join(", ")})` : ""}; `;
+  return `${job.state === "running" ? now : ""}asked for ${gpusAsked(job)}`;
+}
+
 function details(job) {
   const lost = job.lost_steps === null ? "" : `, ${count(job.lost_steps, "step")}`;
   const { result } = job;
@@ -75,7 +83,9 @@ function details(job) {
     h("p", h("b", prose(sentence(job.reason)))),
     facts([
       ["Command", job.command && h("code", job.command.join(" "))],
-      ["GPUs", `${job.state === "running" ? `${job.gpus} now; ` : ""}asked for ${gpusAsked(job)}`],
+      ["GPUs", gpus(job)],
+      [job.hosts.length > 1 ? "Hosts" : "Host", hostsOf(job)],
+      ["Packages", job.requirements && h("code", job.requirements)],
       ["Submitted", time(job.submitted)],
       ["May start", time(job.may_start)],
       ["Started", time(job.started)],

@@ -3,6 +3,7 @@
 import { get } from "../lib/api.js";
 import { h, render } from "../lib/dom.js";
 import { duration, UNKNOWN } from "../lib/format.js";
+import { site } from "../lib/site.js";
 import { badge, card, empty, heading, jobLink, muted, prose, table, time } from "../lib/widgets.js";
 
 // As long as a name may be. A command can be longer.
@@ -23,12 +24,25 @@ export function jobName(job) {
 }
 export const gpusAsked = ({ min_gpus: least, max_gpus: most }) =>
   least === most ? `${least}` : `${least} to ${most}`;
+/** A retraining on a site with no GPU. */
+export const isOnCpu = (job) => job.max_gpus === 0;
+
+const TRANSPORTS = { rdma: "RDMA", sockets: "TCP sockets" };
+/** Of its latest attempt. */
+export const hostsOf = ({ hosts, transport }) =>
+  hosts.join(", ") + (transport ? `, over ${TRANSPORTS[transport]}` : "");
+
+function size(job) {
+  if (isOnCpu(job)) return "none";
+  return job.state === "running" ? job.gpus : gpusAsked(job);
+}
 
 const COLUMNS = [
   ["Job", (job) => jobLink(job.id)],
   ["State", stateBadge],
   ["Name and reason", (job) => [h("p", h("b", jobName(job))), muted(prose(job.reason))], "prose"],
-  ["GPUs", (job) => (job.state === "running" ? job.gpus : gpusAsked(job)), "number"],
+  ["GPUs", size, "number"],
+  ["Hosts", (job) => job.state === "running" && hostsOf(job), "named"],
   ["Ran", (job) => (job.attempts ? duration(job.ran_s) : UNKNOWN), "number"],
   ["Submitted", (job) => time(job.submitted), "number"],
 ];
@@ -42,9 +56,9 @@ export function jobsPage(page) {
     const hint = [
       "No jobs yet. ",
       h("code", "gputide train"),
-      " queues a retraining, and ",
-      h("code", "gputide jobs submit"),
-      " your own code.",
+      " queues a retraining",
+      site.status?.gpus.length > 0 && [", and ", h("code", "gputide jobs submit"), " your own code"],
+      ".",
     ];
     render(list, jobs.length ? table(COLUMNS, jobs, (job) => job.id) : empty(hint));
   });

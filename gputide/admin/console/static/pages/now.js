@@ -13,7 +13,7 @@ import {
   recall,
   unfreeze,
 } from "../lib/overrides.js";
-import { problemsOf, site } from "../lib/site.js";
+import { hasGpus, problemsOf, site, useOf } from "../lib/site.js";
 import {
   badge,
   card,
@@ -65,8 +65,8 @@ export function nowPage(page) {
       pool,
       h("div", { class: "spread" }, headline(site.status), overrideButtons()),
       viewersNote(),
-      decision(site.status),
-      gpuMap(site),
+      hasGpus() && decision(site.status),
+      gpuMap(),
     );
     render(figures, stats(site, budget));
     render(overrides, overrideList(site.status.overrides));
@@ -86,7 +86,8 @@ function problems(status) {
 }
 
 function headline({ gpus }) {
-  const tally = USES.map((use) => [use, gpus.filter((gpu) => gpu.use === use).length])
+  const tally = [...USES, "unseen"]
+    .map((use) => [use, gpus.filter((gpu) => useOf(gpu) === use).length])
     .filter(([use, n]) => n || use === "serving")
     .map(([use, n]) => [
       h("span", { class: `tone-${n ? use : "plain"}` }, mark(use), `${n} ${use}`),
@@ -100,8 +101,8 @@ const overrideButtons = () =>
     "div",
     { class: "buttons" },
     holdsInForce().length > 0 && operatorButton("Unfreeze", unfreeze),
-    operatorButton("Freeze", freeze),
-    operatorButton("Recall", recall, { kind: "danger" }),
+    hasGpus() && operatorButton("Freeze", freeze),
+    hasGpus() && operatorButton("Recall", recall, { kind: "danger" }),
   );
 
 const decision = ({ decision: { action, reason, would_change: wouldChange } }) =>

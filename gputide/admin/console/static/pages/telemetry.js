@@ -4,12 +4,14 @@ import { Chart, nthLook } from "../lib/chart.js";
 import { h, render } from "../lib/dom.js";
 import { bytes, bytesPerSecond, percent, withUnit } from "../lib/format.js";
 import { getSeries } from "../lib/series.js";
+import { hasChassis, hasGpus } from "../lib/site.js";
 import { heading, periodPicker } from "../lib/widgets.js";
 
 const SECTIONS = [
   {
     scope: "gpu",
     title: "GPUs",
+    isThere: hasGpus,
     ifEmpty: "No GPU reported this in the period.",
     charts: [
       { name: "utilization", title: "Use", format: percent, top: 1 },
@@ -23,6 +25,7 @@ const SECTIONS = [
   {
     scope: "port",
     title: "Switch ports",
+    isThere: () => hasChassis() && hasGpus(),
     ifEmpty: "The chassis gave no counters in the period.",
     charts: [
       { name: "rx_bytes_per_s", title: "Received", format: bytesPerSecond },
@@ -60,17 +63,17 @@ export function telemetryPage(page) {
     ...SECTIONS.map((each) => section(page, each)),
   );
   page.onSiteChange(({ status }) => {
-    const simulated =
-      "The GPUs’ and ports’ readings are simulated; the disks and hosts are all one machine’s. ";
+    const whose = hasChassis() ? "GPUs’ and ports’" : "GPUs’";
+    const simulated = `The ${whose} readings are simulated; the disks and hosts are all one machine’s. `;
     render(
       note,
-      status.simulated && simulated,
+      status.simulated && hasGpus() && simulated,
       "Choose a name under a chart to see only that line.",
     );
   });
 }
 
-function section(page, { scope, title, ifEmpty, charts }) {
+function section(page, { scope, title, ifEmpty, charts, isThere }) {
   const drawn = charts.map((options) => new Chart(page.signal, { ...options, ifEmpty }));
   page.poll(`the charts of ${title}`, 10_000, async () => {
     const { times, series } = await getSeries(scope, period.seconds);
@@ -82,9 +85,9 @@ function section(page, { scope, title, ifEmpty, charts }) {
       });
     charts.forEach(({ name }, n) => drawn[n].draw(times, lines(name)));
   });
-  return h(
+  const element = h(
     "section",
-    { class: "stack" },
+    { class: "stack", hidden: Boolean(isThere) },
     h("h2", title),
     h(
       "div",
@@ -92,4 +95,6 @@ function section(page, { scope, title, ifEmpty, charts }) {
       drawn.map((chart) => chart.element),
     ),
   );
+  if (isThere) page.onSiteChange(() => (element.hidden = !isThere()));
+  return element;
 }

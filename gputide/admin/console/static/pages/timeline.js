@@ -11,6 +11,10 @@ const MOST_TICKS = 9;
 const LABELLED_SHARE = 0.09;
 // The newest seconds are not stored yet, which is not the same as not seen.
 const STORED_WITHIN_S = 15;
+// The one lane of a site with no GPU.
+const CPU = "cpu";
+// More lanes than this are drawn thin.
+const ROOMY_LANES = 16;
 const period = { seconds: 86_400 };
 
 export function timelinePage(page) {
@@ -28,7 +32,7 @@ export function timelinePage(page) {
         body,
         card(
           null,
-          empty("No GPU was seen in this period. The timeline fills while the controller runs."),
+          empty("Nothing was seen in this period. The timeline fills while the controller runs."),
         ),
       );
     const gpus = [...grouped(stints, "gpu")].sort(([a], [b]) =>
@@ -36,17 +40,18 @@ export function timelinePage(page) {
     );
     const [seen, now] = [latest(stints), seconds(found.until)];
     const span = { start: earliest(stints), end: now - seen < STORED_WITHIN_S ? seen : now };
+    const onCpu = gpus.every(([gpu]) => gpu === CPU);
     const summaries = h(
       "div",
       { class: "columns" },
-      card("Time by use", totals(gpus)),
-      card("Jobs on lent GPUs", loans(stints)),
+      !onCpu && card("Time by use", totals(gpus)),
+      card(onCpu ? "Retrainings on the CPU" : "Jobs on lent GPUs", loans(stints, onCpu)),
     );
     render(
       body,
       card(
         null,
-        h("div", { class: "spread" }, h("h2", `Since ${moment(span.start)}`), key()),
+        h("div", { class: "spread" }, h("h2", `Since ${moment(span.start)}`), key(onCpu)),
         lanes(gpus, span),
       ),
       summaries,
@@ -64,13 +69,13 @@ const earliest = (stints) => stints.reduce((first, { start }) => Math.min(first,
 const latest = (stints) => stints.reduce((last, { end }) => Math.max(last, end), 0);
 const total = (stints) => stints.reduce((sum, { start, end }) => sum + end - start, 0);
 
-function key() {
+function key(onCpu) {
   const entry = (look, words) =>
     h("span", { class: "inline" }, h("span", { class: `swatch ${look}` }), words);
   return h(
     "div",
     { class: "spread" },
-    USES.map((use) => entry(`stint tone-${use}`, use)),
+    (onCpu ? ["serving", "training"] : USES).map((use) => entry(`stint tone-${use}`, use)),
     entry("unknown", "not seen"),
   );
 }
@@ -92,7 +97,7 @@ function lanes(gpus, span) {
   return h(
     "div",
     {
-      class: "lanes",
+      class: gpus.length > ROOMY_LANES ? "lanes thin" : "lanes",
       role: "img",
       "aria-label": "Each GPU’s use over time. The tables that follow have the figures.",
     },
@@ -139,20 +144,20 @@ function totals(gpus) {
   return table([["GPU", ([gpu]) => h("b", gpu), "prose"], ...columns, share], gpus, ([gpu]) => gpu);
 }
 
-function loans(stints) {
+function loans(stints, onCpu) {
   const jobs = [
     ...grouped(
       stints.filter((stint) => stint.use === "training" && stint.job_id),
       "job_id",
     ),
   ];
-  if (!jobs.length) return empty("No GPU trained in this period.");
+  if (!jobs.length) return empty("No job ran in this period.");
   const columns = [
     ["Job", ([id]) => jobLink(id), "prose"],
     ["From", ([, own]) => time(earliest(own)), "named"],
     ["Until", ([, own]) => time(latest(own)), "named"],
-    ["GPUs", ([, own]) => grouped(own, "gpu").size, "number"],
-    ["GPU time", ([, own]) => duration(total(own)), "number"],
+    ...(onCpu ? [] : [["GPUs", ([, own]) => grouped(own, "gpu").size, "number"]]),
+    [onCpu ? "Time" : "GPU time", ([, own]) => duration(total(own)), "number"],
   ];
   return table(
     columns,

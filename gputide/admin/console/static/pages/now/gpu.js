@@ -1,11 +1,20 @@
 // One GPU's facts, and the overrides that concern only it.
 
-import { openDialog, operatorButton, viewersNote } from "../../lib/dialog.js";
-import { h, render } from "../../lib/dom.js";
+import { h } from "../../lib/dom.js";
 import { bytes, duration, percent, withUnit } from "../../lib/format.js";
-import { cordon, cordonsOf, destinations, move, uncordon, whose } from "../../lib/overrides.js";
-import { onChange, site } from "../../lib/site.js";
+import {
+  cordon,
+  cordonsOf,
+  cordonsOfHost,
+  destinations,
+  move,
+  retry,
+  uncordon,
+  whose,
+} from "../../lib/overrides.js";
+import { hasChassis, site, useOf } from "../../lib/site.js";
 import { badge, facts, jobLink, mark, prose } from "../../lib/widgets.js";
+import { openDetails } from "./details.js";
 
 /** Each GPU's status, with where it belongs and is bound. */
 export const placedGpus = () =>
@@ -14,51 +23,35 @@ export const placedGpus = () =>
     ...gpu,
   }));
 
-export function openGpu(id) {
-  const content = h("div");
-  const closing = new AbortController();
-  const close = () => dialog.close();
-  const draw = () => {
-    const gpu = placedGpus().find((each) => each.id === id);
-    if (gpu) render(content, details(gpu, close));
-  };
-  onChange(draw, closing.signal);
-  const dialog = openDialog(id, content);
-  dialog.addEventListener("close", () => closing.abort());
-}
+export const openGpu = (id) =>
+  openDetails(id, { find: () => placedGpus().find((gpu) => gpu.id === id), describe, actionsOn });
 
-function details(gpu, close) {
-  const action = (words, act) =>
-    operatorButton(words, () => {
-      close();
-      act(gpu);
-    });
+const actionsOn = (gpu) => [
+  cordonsOf(gpu).length ? ["Uncordon", uncordon] : ["Cordon", cordon],
+  hasChassis()
+    ? destinations(gpu).length > 0 && ["Move", move]
+    : gpu.use === "quarantined" && ["Try again", retry],
+];
+
+function describe(gpu) {
+  const use = useOf(gpu);
+  const cordons = [...cordonsOf(gpu), ...cordonsOfHost(gpu.home)];
+  const goal = hasChassis() ? `${gpu.goal} on ${gpu.bound_for}` : gpu.goal;
   return [
-    h("div", { class: "spread" }, h("h2", gpu.id), badge(gpu.use, mark(gpu.use), gpu.use)),
+    h("div", { class: "spread" }, h("h2", gpu.id), badge(use, mark(use), use)),
     facts([
       ["Host", gpu.host ?? "none"],
-      ["Its own host", gpu.home],
-      ["Job", gpu.goal === "training" && site.pool.job_id && jobLink(site.pool.job_id)],
-      [
-        "Bound for",
-        gpu.moving_s !== null &&
-          `${gpu.goal} on ${gpu.bound_for}, for ${duration(gpu.moving_s)} so far`,
-      ],
+      ["Its own host", hasChassis() && gpu.home],
+      ["Last seen", use === "unseen" && gpu.use],
+      ["Job", gpu.job && jobLink(gpu.job)],
+      ["Bound for", gpu.moving_s !== null && `${goal}, for ${duration(gpu.moving_s)} so far`],
       ["Step", gpu.step],
       ["Problem", gpu.problem && prose(gpu.problem)],
       ["The way back", gpu.way_back && prose(gpu.way_back)],
-      ["Cordoned", gpu.cordoned && `by ${whose(cordonsOf(gpu))}`],
+      ["Cordoned", cordons.length > 0 && `by ${whose(cordons)}`],
       ...readings(gpu.telemetry),
       ["UUID", h("code", gpu.uuid)],
     ]),
-    viewersNote(),
-    h(
-      "div",
-      { class: "buttons", "data-key": "buttons" },
-      h("button", { type: "button", autofocus: true, onclick: close }, "Close"),
-      gpu.cordoned ? action("Uncordon", uncordon) : action("Cordon", cordon),
-      destinations(gpu).length > 0 && action("Move", move),
-    ),
   ];
 }
 

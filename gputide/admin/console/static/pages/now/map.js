@@ -1,9 +1,12 @@
-// Hosts, the switch and the GPUs, with a line from each GPU to the host that has it.
+// Which host has which GPU, and which job. A chassis is drawn as a switch between the two.
 
 import { h, svg } from "../../lib/dom.js";
-import { count, duration, percent } from "../../lib/format.js";
-import { bar, empty, mark } from "../../lib/widgets.js";
-import { openGpu, placedGpus } from "./gpu.js";
+import { count } from "../../lib/format.js";
+import { hasChassis } from "../../lib/site.js";
+import { jobLink, muted } from "../../lib/widgets.js";
+import { placedGpus } from "./gpu.js";
+import { placedHosts } from "./host.js";
+import { gpuTile, hostTile } from "./tiles.js";
 
 const MOST_IN_A_ROW = 8;
 // The share of a host's tile, to each side of its centre, that lines may spread over.
@@ -11,81 +14,67 @@ const FAN = 0.4;
 // However few hosts there are, a tile is no wider than in a row of this many. Nor is its fan.
 const FEWEST_COLUMNS = 6;
 
-export function gpuMap({ pool }) {
-  const gpus = placedGpus();
-  if (!gpus.length) return empty("This site has no GPUs, so there is nothing to lend.");
-  const few = Math.max(gpus.length, pool.hosts.length) <= MOST_IN_A_ROW;
+export function gpuMap() {
+  const [hosts, gpus] = [placedHosts(), placedGpus()];
+  const draw = hasChassis() && gpus.length ? throughSwitch : inTheirHosts;
+  return [draw(hosts, gpus), loans(hosts, gpus)];
+}
+
+const heldBy = (host, gpus) => gpus.filter((gpu) => gpu.host === host.name);
+
+const gpuList = (label, gpus) =>
+  h(
+    "ul",
+    { "aria-label": label },
+    gpus.map((gpu) => h("li", gpuTile(gpu))),
+  );
+
+function inTheirHosts(hosts, gpus) {
+  const row = (host) => {
+    const own = gpus.filter((gpu) => gpu.home === host.name);
+    const work = [host.gateway && "serves", host.jobs.length > 0 && "retrains"].filter(Boolean);
+    return h(
+      "li",
+      hostTile(host, own),
+      own.length
+        ? gpuList(`GPUs of ${host.name}`, own)
+        : work.length > 0 && muted(`It ${work.join(" and ")} on its CPU.`),
+    );
+  };
+  return h("ul", { class: "racks", "aria-label": "Hosts" }, hosts.map(row));
+}
+
+function throughSwitch(hosts, gpus) {
+  const few = Math.max(gpus.length, hosts.length) <= MOST_IN_A_ROW;
   return h(
     "div",
     { class: few ? "map few" : "map" },
     h(
       "ul",
       { "aria-label": "Hosts" },
-      pool.hosts.map((host) => h("li", hostTile(host, gpus, pool))),
+      hosts.map((host) => h("li", hostTile(host, heldBy(host, gpus)))),
     ),
     h(
       "div",
       { class: "switch", "aria-hidden": "true" },
       h("small", "PCIe switch"),
-      links(pool.hosts, gpus),
+      links(hosts, gpus),
     ),
-    h(
-      "ul",
-      { "aria-label": "GPUs" },
-      gpus.map((gpu) => h("li", gpuTile(gpu, pool))),
-    ),
+    gpuList("GPUs", gpus),
   );
 }
 
-function hostTile(host, gpus, pool) {
-  const held = gpus.filter((gpu) => gpu.host === host.name);
-  const role = host.name === pool.training_host && "training host";
-  return h(
-    "div",
-    { class: `host ${hostLook(host, held)}`, title: host.problem },
-    h("b", host.name),
-    h("small", held.length ? count(held.length, "GPU") : "no GPU"),
-    h("small", host.readings.stale ? `silent for ${duration(host.readings.age_s)}` : role),
-  );
-}
-
-function hostLook(host, held) {
-  if (host.readings.stale) return "tone-bad";
-  if (held.some((gpu) => gpu.use === "training")) return "tone-training";
-  return held.length ? "" : "vacant";
-}
-
-function gpuTile(gpu, pool) {
-  const used = gpu.telemetry?.utilization;
-  return h(
-    "button",
-    {
-      type: "button",
-      class: `gpu tone-${gpu.use}`,
-      "aria-haspopup": "dialog",
-      onclick: () => openGpu(gpu.id),
-    },
-    h("span", { class: "spread" }, h("b", gpu.id), " ", used != null && h("small", percent(used))),
-    h("span", { class: "use" }, mark(gpu.use), gpu.use),
-    h("small", whereAndWhy(gpu, pool)),
-    gpu.problem && h("small", { class: "toned tone-bad" }, "has a problem"),
-    used != null && bar(used),
-  );
-}
-
-function whereAndWhy(gpu, pool) {
-  if (gpu.step === "trial") return "on trial: can serving do without it?";
-  if (gpu.use === "moving") {
-    const goal = `to ${gpu.goal === "training" ? "train" : "serve"} on ${gpu.bound_for}`;
-    return `${goal}: ${gpu.step ?? "planning"}, ${duration(gpu.moving_s)}`;
-  }
-  const notes = [
-    `on ${gpu.host ?? "no host"}`,
-    gpu.use === "training" && pool.job_id,
-    gpu.use === "serving" && gpu.host !== gpu.home && "moved",
-    gpu.cordoned && "cordoned",
-  ];
-  return notes.filter(Boolean).join(" · ");
+/** A tile cannot hold a link, so each job that has a loan is listed once more. */
+function loans(hosts, gpus) {
+  const jobs = [...new Set(hosts.flatMap((host) => host.jobs))];
+  const entry = (job) => {
+    const size = gpus.filter((gpu) => gpu.job === job).length;
+    const on = hosts.filter((host) => host.jobs.includes(job)).map((host) => host.name);
+    const what = gpus.length ? `has ${count(size, "GPU")} on` : "runs on the CPU of";
+    return h("li", { "data-key": job }, jobLink(job), muted(` ${what} ${on.join(", ")}`));
+  };
+  jobs.sort(new Intl.Collator("en", { numeric: true }).compare);
+  return jobs.length > 0 && h("ul", { class: "loans", "aria-label": "Loans" }, jobs.map(entry));
 }
 
 /** In a unit square, hosts at the top. The style sheet stretches it, and turns it on a phone. */

@@ -23,7 +23,8 @@ export function stats({ status, pool }, budget) {
     stat("Forecast peak", forecast(status.forecast)),
     stat(`Good within ${number(status.slo.threshold_ms)} ms`, stale ? UNCOUNTED : slo(status.slo)),
     stat("Error budget", errorBudget(budget)),
-    stat("Last recall", lastRecall(status.last_recall, status.recall_deadline_s)),
+    status.gpus.length > 0 &&
+      stat("Last recall", lastRecall(status.last_recall, status.recall_deadline_s)),
     stat("Model", model(status)),
   ];
 }
@@ -83,5 +84,5 @@ function lastRecall(recall, deadlineS) {
 const model = (status) => ({
   value: status.model_version ?? UNKNOWN,
   unit: status.synthetic_model && "synthetic",
-  note: `${count(status.rankers, "ranker")} ready`,
+  note: status.gpus.length ? `${count(status.rankers, "ranker")} ready` : "on the CPU",
 });
