@@ -221,8 +221,9 @@ def _read_loans(
 ) -> list[Loan]:
     """Each GPU's loans. `now` is None if the site is down."""
     away: dict[str, tuple[float, float]] = {}
-    # When each GPU that has not served since was first lent. 0.3.0's last lend stands under None.
-    lent_at: dict[str | None, float] = {}
+    # When each GPU that has not served since was first lent. 0.3.0's lends name no GPU.
+    lent_at: dict[str, float] = {}
+    last_unnamed = None
     loans, starts = [], [recall.time.timestamp() for recall in recalls]
 
     def end(gpu: str, time: float, *, goes_on: bool) -> Loan:
@@ -239,9 +240,10 @@ def _read_loans(
     for entry in entries:
         time, gpu = entry.time.timestamp(), _settled_gpu(entry)
         if isinstance(lend := entry.event, Decided) and lend.code in ("calm", "ungated"):
-            lent_at |= {each: lent_at.get(each, time) for each in lend.gpu_ids} or {None: time}
+            lent_at = dict.fromkeys(lend.gpu_ids, time) | lent_at
+            last_unnamed = None if lend.gpu_ids else time
         elif gpu and entry.code == "training":
-            away.setdefault(gpu, (lent_at.get(gpu) or lent_at.get(None) or time, time))
+            away.setdefault(gpu, (lent_at.get(gpu) or last_unnamed or time, time))
         elif gpu:
             lent_at.pop(gpu, None)
             if gpu in away:
