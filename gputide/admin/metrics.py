@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import TypeVar, get_args
+from urllib.parse import urlsplit
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -28,6 +29,7 @@ from gputide.lending.gate import STALE_AFTER_S
 _DECISIONS = ("lend", "recall", "hold")
 # Entries of the journal, by action and code. Each counter is there before its first incident.
 _INCIDENTS = (
+    ("host", "host_out"),
     ("model", "withdrawn"),
     ("move", "gpu_lost"),
     ("move", "lease_lost"),
@@ -93,6 +95,8 @@ def controller_metrics(
     yield from _site_metrics(controller, status)
     yield from _model_metrics(schedule, model_created, controller.now())
     yield from _lending_metrics(controller, status)
+    yield from _job_metrics(controller)
+    yield from _host_metrics(controller, status)
     yield from _pool_metrics(controller, status)
     yield from _device_metrics(controller)
 
@@ -146,7 +150,7 @@ def _site_metrics(controller: Controller, status: Status) -> Iterator[Metric]:
     yield _gauge(
         "chassis_reading_age_seconds",
         "Since the chassis last listed its GPUs.",
-        cluster.chassis_silent_s(),
+        cluster.chassis_silent_s() if controller.pool.training_host else None,
     )
     yield _labelled(
         "host_reading_age_seconds",
@@ -172,8 +176,8 @@ def _model_metrics(
 
 
 def _lending_metrics(controller: Controller, status: Status) -> Iterator[Metric]:
-    """Decisions, incidents, jobs and recalls."""
-    entries, jobs = controller.journal.counts, controller.jobs.count_by_state()
+    """Decisions, incidents and recalls."""
+    entries = controller.journal.counts
     yield _labelled(
         "decision_info",
         "The present decision.",
@@ -191,9 +195,6 @@ def _lending_metrics(controller: Controller, status: Status) -> Iterator[Metric]
         "Faults in the history.",
         ["code"],
         {code: entries[action, code] for action, code in _INCIDENTS},
-    )
-    yield _labelled(
-        "jobs", "Jobs, by state.", ["state"], {s: jobs.get(s, 0) for s in get_args(JobState)}
     )
     yield _gauge(
         "recall_deadline_seconds",
@@ -219,6 +220,51 @@ def _recall_durations(durations_s: Sequence[float], deadline_s: float) -> Metric
             for edge_s in sorted({*_RECALL_BUCKETS_S, deadline_s})
         ],
         sum_value=sum(durations_s),
+    )
+
+
+def _job_metrics(controller: Controller) -> Iterator[Metric]:
+    states, unfinished = controller.jobs.count_by_state(), controller.jobs.unfinished()
+    spanning = [job for job in unfinished if job.state == "running" and len(job.hosts) > 1]
+    transports = [job.transport or "unknown" for job in spanning]
+    yield _labelled(
+        "jobs", "Jobs, by state.", ["state"], {s: states.get(s, 0) for s in get_args(JobState)}
+    )
+    yield _gauge(
+        "queued_gpus",
+        "The fewest GPUs on which all queued jobs could start.",
+        sum(job.min_gpus for job in unfinished if job.state == "queued"),
+    )
+    yield _labelled(
+        "jobs_across_hosts",
+        "Running jobs that span hosts, by what NCCL chose between them.",
+        ["transport"],
+        {each: transports.count(each) for each in ("rdma", "sockets", "unknown")},
+    )
+
+
+def _host_metrics(controller: Controller, status: Status) -> Iterator[Metric]:
+    """Which hosts are out. The alerts keep quiet about a cordoned one's gateway and GPUs."""
+    states = [host.state for host in status.hosts]
+    gateways = zip(controller.gateway_hosts, controller.gateways, strict=True)
+    addresses = {host: urlsplit(gateway.url).netloc for host, gateway in gateways}
+    yield _labelled(
+        "hosts",
+        "Hosts, by state.",
+        ["state"],
+        {state: states.count(state) for state in ("up", "silent", "cordoned")},
+    )
+    yield _labelled(
+        "host_cordoned",
+        "Whether it is cordoned. `gateway` is its gateway's address.",
+        ["host", "gateway"],
+        {(host.name, addresses.get(host.name, "")): host.cordoned for host in status.hosts},
+    )
+    yield _labelled(
+        "gpu_host_cordoned",
+        "1 for each GPU whose own host is cordoned.",
+        ["gpu"],
+        {gpu: 1 for host in status.hosts if host.cordoned for gpu in host.gpus},
     )
 
 
