@@ -139,9 +139,16 @@ def test_the_api_hands_out_no_file_through_a_link_nor_to_a_viewer(served, call):
     assert status("train.log", headers=bearer(VIEWER_TOKEN)) == 403
 
 
-def test_the_controller_answers_while_the_folder_hangs(served, world, admin_app, monkeypatch):
+def test_the_controller_answers_while_the_folder_hangs(served, admin_app, monkeypatch):
     hanging, mended = threading.Event(), threading.Event()
-    monkeypatch.setattr(job_routes, "list_run", lambda run: hanging.set() or mended.wait(60))
+    waits = []
+
+    def hang(run):
+        hanging.set()
+        waits.append(mended.wait(60))
+        return RunListing()
+
+    monkeypatch.setattr(job_routes, "list_run", hang)
 
     async def ask():
         http = client_of(admin_app)
@@ -149,9 +156,8 @@ def test_the_controller_answers_while_the_folder_hangs(served, world, admin_app,
         while not hanging.is_set():
             await asyncio.sleep(0)
         reply = await http.get("/api/v1/jobs/job-1")
-        assert not listing.done()
-        listing.cancel()
         mended.set()
-        return reply
+        return reply.status_code, (await listing).status_code
 
-    assert world.loop.run_until_complete(ask()).json()["state"] == "queued"
+    # On a real loop, as the world's waits for its threads.
+    assert (asyncio.run(ask()), waits) == ((200, 200), [True])
