@@ -111,3 +111,5 @@ class Preflight(BaseModel):
     findings: list[Finding]
     # The versions of the software that must match across a site, by name.
     versions: dict[str, str]
+    # The UUIDs that its driver lists, on a real host whose GPUs come and go.
+    gpus: list[str] | None = None

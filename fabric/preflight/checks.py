@@ -52,7 +52,7 @@ def check_host(
     moves_gpus: bool = True,
     account: Account | None = None,
 ) -> list[Finding]:
-    """Runs every check. `gpus` should be here now, and the host must be able to hold `most_gpus`.
+    """Runs every check. `gpus` serve here, and the host must be able to hold `most_gpus`.
 
     CUDA is started as `account`. It changes nothing and never raises. Its commands take 170 s at
     the very most.

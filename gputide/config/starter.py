@@ -110,6 +110,9 @@ def _hosts(hosts: list[HostSettings], *, has_chassis: bool) -> Iterator[str]:
     yield ""
     yield f"# Each GPU host: {name}, its address on the private network, and the"
     yield "# GPUs that serve on it. Devices and hosts that are not listed are left alone."
+    if has_chassis:
+        yield "# These UUIDs are the chassis's, and need not be NVIDIA's. If `nvidia-smi -L` shows"
+        yield "# others, `gputide doctor` says how to join the two with chassis_ids."
     for host in hosts:
         yield "[[site.hosts]]"
         yield f"name = {_toml(host.name)}"

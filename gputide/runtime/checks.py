@@ -4,6 +4,7 @@
 ports, secrets and versions fit any machine.
 """
 
+import contextlib
 import errno
 import importlib.metadata
 import platform
@@ -23,7 +24,7 @@ from gputide.config.state import StateFolder
 from gputide.fabric.agent.host import job_account
 from gputide.fabric.agent.messages import Preflight
 from gputide.fabric.findings import Finding
-from gputide.fabric.hardware.bus import gpu_devices
+from gputide.fabric.hardware.bus import gpu_devices, list_gpus
 from gputide.fabric.preflight.checks import check_host
 from gputide.runtime.layout import agent_account
 from gputide.serving.triton.installation import TritonError, check_triton
@@ -51,7 +52,14 @@ def preflight(config: Config, name: str | None, gpus: Sequence[str] = ()) -> Pre
     findings = [*_hardware(config, name, account), *_triton(config), *users]
     if trains:
         findings += [check_folder("data-disk", folder) for folder in config.agent.data_dirs]
-    return Preflight(findings=findings, versions=versions())
+    return Preflight(findings=findings, versions=versions(), gpus=_listed_gpus(config))
+
+
+def _listed_gpus(config: Config) -> list[str] | None:
+    if config.chassis.moves_gpus and not config.simulated:
+        with contextlib.suppress(HostError):  # The checks have told of it.
+            return [gpu.uuid for gpu in list_gpus(Path("/")) if gpu.uuid]
+    return None
 
 
 def _own_gpus(gpus: Sequence[str]) -> list[Finding]:

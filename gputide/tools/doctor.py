@@ -20,6 +20,7 @@ from gputide.config.plan import HostPlan
 from gputide.config.schema import Config, SiteSettings
 from gputide.config.state import StateFolder
 from gputide.fabric.agent.client import AgentClient
+from gputide.fabric.agent.messages import Preflight
 from gputide.fabric.drivers import loader
 from gputide.fabric.drivers.base import Inventory
 from gputide.fabric.errors import ChassisError
@@ -39,6 +40,7 @@ from gputide.runtime.sockets import is_local
 from gputide.runtime.stored_state import NEEDS_REDIS, missing_events, spans_machines
 from gputide.serving.api.access import Keys
 from gputide.serving.errors import KeyFileError
+from gputide.tools.gpu_placement import check_placement
 
 _THIS_MACHINE = "this machine"
 _CHASSIS = "chassis"
@@ -57,9 +59,11 @@ async def check_site(
     found = {_THIS_MACHINE: [*_configuration(config), *_secrets(state, config)]}
     if not only:
         found[_THIS_MACHINE] += _control_host(state, config)
-    if config.chassis.url and config.chassis.moves_gpus and not only:
-        found[_CHASSIS] = await _check_chassis(config)
-    by_host = await asyncio.gather(*(_host(config, host) for host in hosts))
+    inventory = None
+    if config.chassis.url and config.chassis.moves_gpus:
+        inventory, of_chassis = await _check_chassis(config)
+        found |= {} if only else {_CHASSIS: of_chassis}
+    by_host = await asyncio.gather(*(_host(config, host, inventory) for host in hosts))
     return found | {host.name: findings for host, findings in zip(hosts, by_host, strict=True)}
 
 
@@ -152,11 +156,17 @@ def _control_host(state: StateFolder, config: Config) -> Iterator[Finding]:
         yield check_port(config.api.address, config.api.port, "api.port")
 
 
-async def _host(config: Config, host: HostPlan) -> list[Finding]:
+async def _host(config: Config, host: HostPlan, inventory: Inventory | None) -> list[Finding]:
+    def findings_in(checked: Preflight) -> list[Finding]:
+        if checked.gpus is None:
+            return checked.findings
+        return [*checked.findings, check_placement(config.site, host.name, checked.gpus, inventory)]
+
     try:
         token, verify = site_token(config.site), trusting(config.tls.ca_file)
         async with httpx.AsyncClient(verify=verify, trust_env=False) as http:
-            return await ask_agent(AgentClient(http, host.name, host.agent_url, token, "doctor"))
+            agent = AgentClient(http, host.name, host.agent_url, token, "doctor")
+            return await ask_agent(agent, findings_in=findings_in)
     except (HostError, UsageError) as error:
         if not is_local(host.ip) or check_port(host.ip, config.agent.port, "").fix:
             fix = (
@@ -167,11 +177,15 @@ async def _host(config: Config, host: HostPlan) -> list[Finding]:
         Finding("agent", "skipped", "it does not answer, so this host is checked directly"),
         check_port(host.ip, config.agent.port, "agent.port"),
         check_port(host.ip, config.api.port, "api.port"),
-        *(await asyncio.to_thread(preflight, config, host.name)).findings,
+        *findings_in(await asyncio.to_thread(preflight, config, host.name)),
     ]
 
 
-async def ask_agent(agent: AgentClient, clock: Callable[[], float] = time.time) -> list[Finding]:
+async def ask_agent(
+    agent: AgentClient,
+    clock: Callable[[], float] = time.time,
+    findings_in: Callable[[Preflight], list[Finding]] = lambda checked: checked.findings,
+) -> list[Finding]:
     """Asks a host's agent for its checks, and compares that host with this machine."""
     preflight = await agent.preflight()
     asked_s, host_s, answered_s = clock(), (await agent.status()).time, clock()
@@ -179,7 +193,7 @@ async def ask_agent(agent: AgentClient, clock: Callable[[], float] = time.time) 
         Finding("agent", "ok", "it answers, and takes the site's token"),
         _compare_clocks(max(asked_s - host_s, host_s - answered_s, 0)),
         _compare_versions(preflight.versions, versions()),
-        *preflight.findings,
+        *findings_in(preflight),
     ]
 
 
@@ -198,7 +212,7 @@ def _compare_versions(theirs: Mapping[str, str], ours: Mapping[str, str]) -> Fin
     return Finding("versions", "ok", "the same as this machine's")
 
 
-async def _check_chassis(config: Config) -> list[Finding]:
+async def _check_chassis(config: Config) -> tuple[Inventory | None, list[Finding]]:
     """Checks that the chassis answers, and holds what the configuration says."""
     try:
         driver = loader.open_driver(config.chassis)
@@ -208,9 +222,9 @@ async def _check_chassis(config: Config) -> list[Finding]:
             await driver.aclose()
     except ChassisError as error:
         fix = "correct the [chassis] section until `gputide fabric list` works"
-        return [Finding("chassis", "failed", str(error), fix)]
+        return None, [Finding("chassis", "failed", str(error), fix)]
     listed = f"{count(len(inventory.gpus), 'GPU')} and {count(len(inventory.hosts), 'host')}"
-    return [
+    return inventory, [
         Finding("chassis", "ok", f"{config.chassis.driver} lists {listed}"),
         *_ownership(config.site, inventory),
         *_links(config.site, ports),

@@ -94,11 +94,10 @@ def test_faults_of_software_are_found_with_their_fixes(site):
         "timedatectl": CommandResult(0, "no\n"),
     }
     assert_troubles(
-        site.troubles(["GPU-a", "GPU-b"]),
+        site.troubles(),
         driver=("failed", "Install driver 580"),
         nvidia_smi=("failed", "version mismatch"),
         nvidia_modprobe=("failed", "Install the package"),
-        gpus=("failed", "does not list GPU-b"),
         holders=("warning", "nv-hostengine (pid 41), Xorg (pid 42)."),
         clock_sync=("warning", "chrony"),
     )
@@ -135,7 +134,7 @@ def test_a_small_port_is_a_warning_and_a_bar_without_an_address_a_failure(site):
     assert_troubles(
         site.troubles(),
         bar_space=("failed", "BAR without an address"),
-        gpus=("failed", "no UUID at 0000:1a:00.0 (driver: none)"),
+        gpus=("warning", "no UUID at 0000:1a:00.0 (driver: none)"),
         gpu_modes=("skipped", "no GPU"),
         cuda=("skipped", "no GPU"),
     )
@@ -277,7 +276,7 @@ def test_a_host_whose_gpu_is_lent_does_not_fail(site):
         "modinfo": CommandResult(0, "580.95.05\n"),
         "nvidia-smi": CommandResult(9, "no driver"),
     }
-    assert {finding.status for finding in site.check([], 1).values()} == {"ok", "skipped"}
+    assert {finding.status for finding in site.check(["GPU-a"], 1).values()} == {"ok", "skipped"}
 
 
 def test_the_manual_lists_every_check():
