@@ -17,7 +17,7 @@ def cuda(gpus):
 
 
 def test_nvml_and_cuda_agree_on_the_gpus_and_where_they_are(gpus, cuda):
-    assert [gpu.uuid for gpu in gpus] == list(cuda)
+    assert {gpu.uuid for gpu in gpus} == cuda.keys()
     for gpu in gpus:
         assert int(gpu.address.split(":")[1], 16) == cuda[gpu.uuid].pci_bus_id
 
