@@ -96,6 +96,8 @@ class RecallTimes(BaseModel):
     phases_s: dict[str, float]
     # A step failed, Ray was down or the shared folder hung, so its times are not the usual ones.
     met_fault: bool = False
+    # How many of its GPUs the chassis detached and attached. Older records have 0.
+    moves: int = 0
 
 
 class Status(BaseModel):

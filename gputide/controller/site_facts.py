@@ -28,9 +28,8 @@ def site_facts(
     rates = [rps for gpu in gpus if (rps := routing.expected_rps(gpu.uuid))]
     if not rates:
         return {}
-    unmoved = sum(gpu.home == pool.trains_on(gpu) for gpu in gpus)
     measured = map(as_measured, recalls)
-    moves_s = [each.s_per_move(unmoved) for each in measured if each.move_s is not None]
+    moves_s = [each.s_per_move for each in measured if each.s_per_move is not None]
     return {
         "gpus": len(gpus),
         "chassis": pool.training_host is not None,

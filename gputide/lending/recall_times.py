@@ -47,11 +47,16 @@ class MeasuredRecall(NamedTuple):
     move_s: float | None
     start_s: float | None
     met_fault: bool = False
+    # How many GPUs the chassis moved, if that is known.
+    moves: int = 0
 
-    def s_per_move(self, unmoved: int) -> float:
-        """What each move added. The slowest took longer, and may have overlapped another."""
+    @property
+    def s_per_move(self) -> float | None:
+        """What each move added. The slowest of several took longer, and may overlap another."""
+        if self.move_s is None or self.moves < 2:
+            return self.move_s
         moving_s = max(self.took_s - self.stop_job_s - (self.start_s or 0), 0)
-        return min(self.move_s or 0, moving_s / max(self.gpus - unmoved, 1))
+        return min(self.move_s, moving_s / self.moves)
 
 
 class RecallEstimate:
@@ -76,7 +81,7 @@ class RecallEstimate:
         if not usual and len(recalls) >= _FAULTS_TO_BE_USUAL:
             usual = list(recalls)
         self._usual = usual
-        moves_s = [each.s_per_move(guess.unmoved) for each in usual if each.move_s is not None]
+        moves_s = [each.s_per_move for each in usual if each.s_per_move is not None]
         starts_s = [each.start_s for each in usual if each.start_s is not None]
         way = guess._replace(
             move_s=median_low(moves_s or [guess.move_s]),

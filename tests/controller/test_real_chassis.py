@@ -63,7 +63,7 @@ def test_seven_gpus_come_home_from_an_h3_chassis_within_the_default_deadline(fal
     job = falcon.submit(8, at_most=8)
     for _ in ("as assumed", "as measured"):
         recall = recall_from_a_job_that_uses_all_its_time(falcon, job)
-        assert (recall.gpus, falcon.all_serve()) == (8, True)
+        assert (recall.gpus, recall.moves, falcon.all_serve()) == (8, 7, True)
         assert recall.took_s < DEFAULTS.recall_deadline_s
         assert recall.phases_s["stop job"] >= USEFUL_STOP_S
     facts = site_facts(falcon.pool, falcon.routing, [recall], 2, None)  # for `simulate`

@@ -77,7 +77,7 @@ def test_the_horizon_fits_the_loan_or_else_the_largest_that_may_come(states, rec
 
 def test_the_slowest_move_of_a_recall_is_not_taken_for_each_of_its_moves():
     estimate = RecallEstimate(ReturnTime())
-    estimate.learn(MeasuredRecall(8, 30 + 7 * 22 + 15, stop_job_s=30, move_s=48, start_s=15))
+    estimate.learn(MeasuredRecall(8, 30 + 7 * 22 + 15, 30, move_s=48, start_s=15, moves=7))
     assert estimate.most_gpus(8, deadline_s=240) == 8
     assert estimate.grace_s(8, deadline_s=240) >= 30
 
@@ -86,3 +86,9 @@ def test_a_real_chassis_lends_eight_and_leaves_a_job_its_whole_time_to_stop():
     policy, estimate = PolicySettings(), RecallEstimate(ReturnTime())
     assert estimate.most_gpus(8, policy.recall_deadline_s) == 8
     assert estimate.grace_s(8, policy.recall_deadline_s) >= policy.job_stop_s
+
+
+def test_gpus_that_had_not_left_yet_do_not_make_moves_seem_quick():
+    estimate = RecallEstimate(ReturnTime())
+    estimate.learn(MeasuredRecall(8, 2 * 26 + 15, stop_job_s=0, move_s=26, start_s=15, moves=2))
+    assert estimate.most_gpus(16, deadline_s=240) == 8

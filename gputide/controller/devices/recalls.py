@@ -132,6 +132,7 @@ class RecallTimer:
             took_s=round(took_s, 2),
             phases_s=phases,
             met_fault=recall.met_fault,
+            moves=sum(each.keys() >= {Step.DETACH, Step.ATTACH} for each in recall.home.values()),
         )
         self._measurements.record_recall(times)
         self.durations_s.append(took_s)
@@ -149,7 +150,7 @@ def as_measured(times: RecallTimes) -> MeasuredRecall:
     move_s = phases[Step.DETACH] + phases[Step.ATTACH] if moved else None
     start_s = phases.get(Step.START_RANKER)
     return MeasuredRecall(
-        times.gpus, times.took_s, phases[STOP_JOB], move_s, start_s, times.met_fault
+        times.gpus, times.took_s, phases[STOP_JOB], move_s, start_s, times.met_fault, times.moves
     )
 
 
