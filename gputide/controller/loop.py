@@ -245,7 +245,8 @@ class Controller:
         now_s, gateways = self.clock(), self.lender.traffic.gateways
         counted = (states[number] for number in gateways.counted_on(now_s))
         queued = sum(state.queued for state in counted if state)
-        self.lender.record(now_s, self._wall_s(), [s and s.counts for s in states], queued)
+        counts = [state.counts if state else None for state in states]
+        self.lender.record(now_s, self._wall_s(), counts, queued)
         return gateways.counted_on(now_s)
 
     async def _probe(self) -> None:

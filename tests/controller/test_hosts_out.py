@@ -194,6 +194,17 @@ def test_a_cordon_moves_a_hosts_jobs_and_its_silence_is_then_no_problem(world, c
     assert f"gputide hosts cordon {away}" in problem
 
 
+def test_assumed_load_is_shown_as_such_and_never_as_counted(world, call):
+    world.gateways[2].down = True
+    world.run_for(20)
+    status = call("GET", "/api/v1/status").json()
+    assert status["requests_per_s"] == pytest.approx(10, abs=1)
+    assert status["forecast"]["peak_rps"] > 14
+    (problem,) = status["problems"]
+    assert problem.startswith("host-3's gateway at")
+    assert f"kept ready for {status['hosts'][2]['assumed_rps']:g} req/s more" in problem
+
+
 def test_cordoned_hosts_are_not_among_those_that_must_be_heard(world):
     for name in ("host-2", "host-3"):
         world.cut_off(name)

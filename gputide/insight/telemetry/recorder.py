@@ -138,7 +138,8 @@ class Forecast(NamedTuple):
     due_s: float
     rps: float
     peak_rps: float
-    # False if it was made under a load test, which says nothing of how well shoppers are foreseen.
+    # False if it was made under a load test or with assumed load. It then says nothing of how
+    # well shoppers are foreseen.
     natural: bool
 
 
@@ -158,7 +159,7 @@ class Forecasts:
         if not (due := self._due) or now_s - due.due_s > _LATE_S:
             return
         values = {"forecast_rps": due.rps, "forecast_peak_rps": due.peak_rps}
-        if load and load.natural and due.natural:
+        if load and load.natural and due.natural and not load.assumed:
             rps = load.shoppers / load.seconds
             values |= {
                 "forecast_judged_rps": rps,
@@ -215,7 +216,8 @@ class _Sampler:
         batch.add("site", "site", "shoppers_per_s", load.shoppers / load.seconds)
         due_s = now_s + outlook.horizon_s
         bare_rps = lender.forecaster.bare_rps(now_s, outlook.horizon_s)
-        self._forecasts.keep(Forecast(due_s, bare_rps, outlook.soon_rps, load.natural))
+        natural = load.natural and not load.assumed
+        self._forecasts.keep(Forecast(due_s, bare_rps, outlook.soon_rps, natural))
 
     def _counts(self, now_s: float, batch: Batch) -> None:
         heard = {url: state for url, state in self._routing.heard.items() if state}
