@@ -50,8 +50,10 @@ def allocate(pool: PoolView, spare: int) -> list[Grant]:
 
     Waiting jobs go first, and running jobs grow into what is left.
     """
-    free = _FreeGpus(pool, spare)
-    most = max(spare, len(pool.at(*AWAY)))
+    away = pool.at(*AWAY)
+    if not pool.waiting and spare <= len(away) and all(gpu.job for gpu in away):
+        return []  # As in most turns of a loan, there is nothing to share out.
+    free, most = _FreeGpus(pool, spare), max(spare, len(away))
     grants = []
     for job in islice((job for job in pool.waiting if free.may_fit(job, most)), _DEPTH):
         if grant := free.start(job) or free.displace(job):

@@ -3,6 +3,7 @@
 import bisect
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -43,7 +44,7 @@ class Offer:
         """The most that could be away at once if there were no load."""
         return len(self._left_rps)
 
-    @property
+    @cached_property
     def spare(self) -> int:
         """The most that may be away at once, those that are away now included."""
         if self.demand.code == "freeze":
