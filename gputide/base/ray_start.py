@@ -29,13 +29,15 @@ def own_gpu_model() -> str | None:
     """
     uuid = os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0]
     nvml: Any = pynvml
+    manager: Any = NvidiaGPUAcceleratorManager
     with contextlib.suppress(nvml.NVMLError):
         nvml.nvmlInit()
         try:
             name = nvml.nvmlDeviceGetName(nvml.nvmlDeviceGetHandleByUUID(uuid))
         finally:
             nvml.nvmlShutdown()
-        return NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type(name)
+        model: str | None = manager._gpu_name_to_accelerator_type(name)
+        return model
     return None
 
 
@@ -92,7 +94,7 @@ def _lighten_the_head(private_home: str) -> None:
     Of the dashboard's dozen processes it gets only the state API, which Ray Train polls. Nothing
     waits for that, as its callers retry.
     """
-    start = services.start_api_server
+    start: Any = services.start_api_server
     # `start_api_server` does not wait for the dashboard of a standby head, and so is told of one.
     services.start_api_server = lambda *args, **given: start(
         *args, **given | {"gcs_is_passive": True}

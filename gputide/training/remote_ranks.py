@@ -105,7 +105,8 @@ def run(own: subprocess.Popen[bytes], ranks_by_host: Mapping[str, Sequence[Rank]
 
 
 def _start(host: str, ranks: Sequence[Rank]) -> Any:
-    nodes = {node["NodeName"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
+    known = ray.nodes()  # type: ignore[no-untyped-call]
+    nodes = {node["NodeName"]: node["NodeID"] for node in known if node["Alive"]}
     if host not in nodes:
         raise SystemExit(f"torchrun cannot start ranks on {host}, whose lease has ended")
     there = NodeAffinitySchedulingStrategy(nodes[host], soft=False)

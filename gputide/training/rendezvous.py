@@ -13,7 +13,8 @@ from ray.train.torch import config as ray_torch
 
 
 def _meeting_place(worker_group: Any) -> str:
-    if len({node["NodeManagerAddress"] for node in ray.nodes()}) > 1:
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    if len({node["NodeManagerAddress"] for node in nodes}) > 1:
         address, port = worker_group.execute_single(0, get_address_and_port)
         return f"tcp://{address}:{port}"
     # The node's folder is on a local disk, and goes with the lease.
