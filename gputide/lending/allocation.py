@@ -68,7 +68,8 @@ def cheapest_to_stop(holdings: Iterable[Holding], gpus: int) -> list[JobView]:
     Of two that cost the same, the one that comes later in `holdings` is taken.
     """
     chosen, freed = [], 0
-    for holding in sorted([*holdings][::-1], key=lambda each: _cost(each, gpus)):
+    last_first = reversed(list(holdings))
+    for holding in sorted(last_first, key=lambda each: _cost(each, gpus)):
         if freed >= gpus:
             break
         chosen.append(holding)

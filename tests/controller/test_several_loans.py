@@ -124,6 +124,13 @@ def test_a_lease_that_dies_on_one_host_ends_its_whole_loan_and_no_other(world):
     assert (head.state, beside.state, beside.told_to_stop) == ("dead", "ready", False)
 
 
+def test_a_job_whose_workers_another_host_killed_is_told_why(world):
+    head = world.run_until_job_runs(job := world.submit(3, at_most=3))
+    world.leases_of(job)["host-2"].killed_for, head.exit_code = "it used too much memory", 1
+    world.run_until(lambda: world.jobs.get(job).finished)
+    assert world.jobs.get(job).reason == "failed: it was killed, as it used too much memory"
+
+
 def test_a_gpu_cannot_be_moved(world):
     with pytest.raises(UsageError, match="no chassis, so gpu-1 stays in host-1"):
         world.order("move", gpu="gpu-1", host="host-2")

@@ -58,7 +58,7 @@ class FakeLease:
         self.obeys = True
         self.told_to_stop = False
         self.refusals_to_end = 0
-        self.transport = None
+        self.transport = self.killed_for = None
 
     def status(self):
         return LeaseStatus(
@@ -72,6 +72,7 @@ class FakeLease:
             job_id=self.job and self.job.id,
             job_exit_code=self.exit_code,
             job_told_to_stop=self.told_to_stop,
+            job_killed_for=self.killed_for,
         )
 
     def pids(self):

@@ -107,7 +107,9 @@ class Attempt:
         chosen = max((each.transport for each in leases.values() if each.transport), default=None)
         if chosen and self._leases.others and chosen != jobs.get(self._id).transport:
             jobs.amend(self._id, transport=chosen)
-        return leases[self._leases.head]
+        # Any host may have killed the job's workers for their memory.
+        killed_for = next(filter(None, (each.job_killed_for for each in leases.values())), None)
+        return leases[self._leases.head].model_copy(update={"job_killed_for": killed_for})
 
     def _has_lost_its_copy(self) -> bool:
         """Whether its staged data was removed, as happens to a copy that cannot be refreshed."""
