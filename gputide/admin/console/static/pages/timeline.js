@@ -75,7 +75,9 @@ function key(onCpu) {
   return h(
     "div",
     { class: "spread" },
-    (onCpu ? ["serving", "training"] : USES).map((use) => entry(`stint tone-${use}`, use)),
+    onCpu
+      ? [entry("stint tone-serving", "serving"), entry("stint tone-training", "serving and training")]
+      : USES.map((use) => entry(`stint tone-${use}`, use)),
     entry("unknown", "not seen"),
   );
 }

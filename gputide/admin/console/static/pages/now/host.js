@@ -2,7 +2,7 @@
 
 import { h } from "../../lib/dom.js";
 import { duration, sentence } from "../../lib/format.js";
-import { cordonHost, cordonsOfHost, uncordonHost, whose } from "../../lib/overrides.js";
+import { cordonHost, cordonsOfHost, uncordonHost } from "../../lib/overrides.js";
 import { site } from "../../lib/site.js";
 import { badge, facts, jobLinks, prose } from "../../lib/widgets.js";
 import { openDetails } from "./details.js";
@@ -27,7 +27,6 @@ export const openHost = (name) =>
   });
 
 function describe(host) {
-  const cordons = cordonsOfHost(host.name);
   return [
     h("div", { class: "spread" }, h("h2", host.name), badge(TONES[host.state], host.state)),
     host.note && h("p", prose(`${sentence(host.note)}.`)),
@@ -36,7 +35,6 @@ function describe(host) {
       ["Jobs", host.jobs.length > 0 && jobLinks(host.jobs)],
       ["Gateway", GATEWAY[host.gateway] ?? "none"],
       ["Agent", host.readings.stale ? `silent for ${duration(host.readings.age_s)}` : "answers"],
-      ["Cordoned", cordons.length > 0 && `by ${whose(cordons)}`],
     ]),
   ];
 }
