@@ -183,7 +183,6 @@ def elsewhere(folder):
     ledger = Ledger(folder / "ledger.json")
     return {
         "places": ledger.places,
-        "unloaded_modules": ledger.unloaded_modules,
         "disk": _Measurement.model_validate_json((folder / "speed.json").read_bytes()),
         "bucket": S3Binding.of(folder),
     }

@@ -198,4 +198,6 @@ def test_the_stopped_retraining_resumes_to_the_same_weights(release, state, caps
 
 def test_the_files_of_hosts_and_of_s3_are_read(release):
     assert release.contents["elsewhere"]["places"]
-    assert_same(release.contents["elsewhere"], reading.elsewhere(release.folder / "elsewhere"))
+    # 0.3.0 noted which kernel modules to load again. They now stay unloaded, so nothing reads that.
+    stored = {k: v for k, v in release.contents["elsewhere"].items() if k != "unloaded_modules"}
+    assert_same(stored, reading.elsewhere(release.folder / "elsewhere"))

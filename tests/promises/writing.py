@@ -181,7 +181,6 @@ def write_elsewhere(folder):
 
     ledger = Ledger(folder / "ledger.json")
     ledger.note_leaving("GPU-a", 12.5, ["0000:05:00.0"])
-    ledger.note_unloaded(["nvidia_drm"])
     Copier(lambda *_: DiskSpeed(500, 9000, "nvme0n1", "nvme"))._speed(folder)
     S3Binding("s3://shop/models", None, "eu-west-1", Path("/etc/gputide/s3"), None).remember(folder)
 
