@@ -230,3 +230,11 @@ def test_a_host_that_the_site_lacks_is_refused(world, call):
     with pytest.raises(UsageError, match="no host 'host-9'; this site has host-1, host-2, host-3"):
         world.order("cordon", host="host-9")
     assert [h["state"] for h in call("GET", "/api/v1/hosts").json()["hosts"]] == ["up"] * 3
+
+
+def test_a_retraining_on_the_cpu_leaves_a_cordoned_host(new_world):
+    world = new_world(gpus=0, hosts=2)
+    (away,) = running_on(world, job := world.submit(1, 1, command=None))
+    world.order("cordon", host=away)
+    world.run_until(lambda: world.jobs.get(job).attempts == 2, within_s=20)
+    assert away not in world.jobs.get(job).hosts
