@@ -53,14 +53,14 @@ _RUNS = f"""
     gpus move gpu-1 host-2 --force {_SITE}
     gpus cordon gpu-1 {_SITE}
     gpus uncordon gpu-1 {_SITE}
-    hosts list {_SITE}
-    hosts cordon host-2 {_SITE}
-    hosts uncordon host-2 {_SITE}
     recall {_SITE}
     freeze --from=2026-12-24 {_SITE}
     unfreeze {_SITE}
     sale --rps=50 {_SITE}
     sale --cancel=5 {_SITE}
+    hosts list {_SITE}
+    hosts cordon host-2 {_SITE}
+    hosts uncordon host-2 {_SITE}
     shadow {_SITE}
     shadow --off {_SITE}
     train {_SITE}

@@ -35,7 +35,7 @@ def job_lines(site):
 
     def start_node(folder, flags, env, log, account, **_):
         given.update(env)
-        return mock.Mock(pids=list)
+        return mock.Mock(pids=list, pid=2**30)  # Beyond any real pid.
 
     cluster = RayCluster("127.0.0.10:1", site.folder / "ray.token", site.folder)
     host = mock.Mock(cluster=cluster, ip="127.0.0.11", start_node=start_node)
