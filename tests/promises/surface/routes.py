@@ -9,7 +9,7 @@ from tests.promises.surface import fields
 
 def lines(site):
     yield from _of_document("gateway", site.gateway.http.get("/openapi.json").json(), [])
-    for path in ("/api/v1/gpus", "/api/v1/jobs"):
+    for path in ("/api/v1/gpus", "/api/v1/hosts", "/api/v1/jobs"):
         site.call("GET", path)
     yield from _of_document("admin", site.admin_app.openapi(), site.replies)
     yield from fields.of_value("route admin 4xx", site.call("GET", "/api/v1/jobs/none").json())
