@@ -1,4 +1,4 @@
-"""A control host and two GPU hosts, set up as docs/install.md says. The chassis is simulated."""
+"""Sites on network namespaces, set up as docs/install.md says. Their GPUs are simulated."""
 
 import contextlib
 import json
@@ -8,6 +8,7 @@ import shutil
 import socket
 import ssl
 import subprocess
+from types import MappingProxyType
 
 import httpx
 
@@ -25,11 +26,16 @@ SETTINGS = ["policy.shadow=false", "policy.calm_s=3", "policy.trial_s=1", "slo.t
 SETTINGS += ["policy.job_stop_s=1"]
 
 
-class Installation(SiteClient):
+class _OnNamespaces(SiteClient):
+    """The first of `addresses` is the control host."""
+
+    addresses = ADDRESSES
+
     def __init__(self, folder, *settings):
         self.folder = folder
-        self.state_dir = folder / "control" / "state"
-        self.network = Network(ADDRESSES)
+        self.control, self.control_address = next(iter(self.addresses.items()))
+        self.state_dir = folder / self.control / "state"
+        self.network = Network(self.addresses)
         self.marker = Marker()
         self.passwords = {name: secrets.token_hex(12) for name in ("redis", "chassis", "metrics")}
         self._settings = [*SETTINGS, *settings]
@@ -38,16 +44,16 @@ class Installation(SiteClient):
     def __enter__(self):
         with self._held as held:
             held.enter_context(self.network)
-            held.enter_context(self.network.visiting("control"))
+            held.enter_context(self.network.visiting(self.control))
             self._make_certificates()
-            self._start_redis_and_the_chassis()
-            self._configure()
-            self.start("control", *GPUTIDE, "controller", *self.flags("control"), log="controller")
-            eventually(lambda: _listens(CONTROL, 6390), "Ray's head")
+            self._start_redis()
+            self._configure(*self._prepare_gpus())
+            flags = self.flags(self.control)
+            self.start(self.control, *GPUTIDE, "controller", *flags, log="controller")
+            eventually(lambda: _listens(self.control_address, 6390), "Ray's head")
             for host in HOSTS:
                 self.start(host, *GPUTIDE, "agent", *self.flags(host), log=f"agent-{host}")
-            self._start_haproxy()
-            self._connect()
+            self._connect(self._open_the_shop())
             self._held = held.pop_all()
         return self
 
@@ -74,6 +80,71 @@ class Installation(SiteClient):
         self._held.callback(process.wait, PATIENCE_S)
         self._held.callback(process.terminate)
 
+    def secrets(self):
+        etc = self.etc(self.control)
+        files = [etc / "site.token", etc / "server.keys", *self.state_dir.glob("**/*.token")]
+        return [*self.passwords.values(), *(file.read_text() for file in files)]
+
+    def _make_certificates(self):
+        authority, addresses = self.folder / "authority", self.addresses
+        subprocess.run([DEPLOY / "make-certificates", authority, *addresses.values()], check=True)
+        for name, address in addresses.items():
+            shutil.copytree(authority / address, self.etc(name) / "tls")
+        self._trust = ssl.create_default_context(cafile=authority / "ca.crt")
+
+    def _start_redis(self):
+        (conf := self.folder / "redis.conf").write_text(
+            f"bind {self.control_address}\nrequirepass {self.passwords['redis']}\n"
+            f"dir {self.folder}\nappendonly yes\nappendfsync always\n"
+        )
+        self.start(self.control, "redis-server", conf, log="redis")
+        eventually(lambda: _listens(self.control_address, 6379), "Redis")
+
+    def _configure(self, *flags):
+        etc, control = self.etc(self.control), self.control_address
+        (self.folder / "shared").mkdir()
+        (etc / "metrics.keys").touch(mode=0o600)
+        (etc / "metrics.keys").write_text(self.passwords["metrics"])
+        settings = [
+            *("api.server_key_file=server.keys", "api.metrics_key_file=metrics.keys"),
+            *(f"site.control_address={control}", f"site.shared_dir={self.folder}/shared"),
+            *("chassis.simulated=true", "tls.ca_file=tls/ca.crt"),
+            *("tls.cert_file=tls/host.crt", "tls.key_file=tls/host.key", *self._settings),
+        ]
+        init = [*GPUTIDE, "init", "--json", *flags, *(f"--set={each}" for each in settings)]
+        init += [f"--host={host}={self.addresses[host]}" for host in HOSTS]
+        store_url = f"redis://:{self.passwords['redis']}@{control}:6379/0?socket_timeout=10"
+        self.marker.env["GPUTIDE_STORE_URL"] = store_url
+        written = subprocess.check_output(init, cwd=etc, env=self.marker.env)
+        assert json.loads(written)["to_do"] == []
+        for host in set(HOSTS) - {self.control}:
+            shutil.copytree(etc, self.etc(host), ignore=lambda *_: ["tls"], dirs_exist_ok=True)
+            config = self.etc(host) / "gputide.toml"  # Each host has an /etc/gputide of its own.
+            config.write_text(config.read_text().replace(str(etc), str(self.etc(host))))
+
+    def _connect(self, shop_url):
+        eventually((self.state_dir / "run" / "site.json").exists, "the controller")
+        key = (self.etc(self.control) / "server.keys").read_text()
+        self.connect(shop_url, "https://127.0.0.1:8100", key, self._trust)
+        eventually(lambda: self.shop.get("/readyz").is_success, "a gateway")
+
+
+class FixedInstallation(_OnNamespaces):
+    """Two hosts with two fixed GPUs each. The first is also the control host."""
+
+    addresses = MappingProxyType({host: ADDRESSES[host] for host in HOSTS})
+
+    def _prepare_gpus(self):
+        return ["--driver=none", *(f"--gpus={host}=2" for host in HOSTS)]
+
+    def _open_the_shop(self):
+        eventually(lambda: _listens(self.addresses["host-2"], 8000), "a gateway's port")
+        return f"https://{self.addresses['host-2']}:8000"
+
+
+class Installation(_OnNamespaces):
+    """A control host with HAProxy, and two GPU hosts with a chassis."""
+
     def owners(self):
         """As the chassis has it."""
         return [host for host in HOSTS for _ in self._simulator(f"hosts/{host}/gpus")]
@@ -81,68 +152,28 @@ class Installation(SiteClient):
     def violations(self):
         return self._simulator("violations")
 
-    def secrets(self):
-        etc = self.etc("control")
-        files = [etc / "site.token", etc / "server.keys", *self.state_dir.glob("**/*.token")]
-        return [*self.passwords.values(), *(file.read_text() for file in files)]
-
     def _simulator(self, path):
         login = ("gputide", self.passwords["chassis"])
         url = f"{CHASSIS_URL}/sim/{path}"
         return httpx.get(url, auth=login, verify=self._trust, trust_env=False).json()
 
-    def _make_certificates(self):
-        authority = self.folder / "authority"
-        subprocess.run([DEPLOY / "make-certificates", authority, *ADDRESSES.values()], check=True)
-        for name, address in ADDRESSES.items():
-            shutil.copytree(authority / address, self.etc(name) / "tls")
-        self._trust = ssl.create_default_context(cafile=authority / "ca.crt")
-
-    def _start_redis_and_the_chassis(self):
-        etc, redis_conf = self.etc("control"), self.folder / "redis.conf"
-        redis_conf.write_text(
-            f"bind {CONTROL}\nrequirepass {self.passwords['redis']}\ndir {self.folder}\n"
-            "appendonly yes\nappendfsync always\n"
-        )
-        self.start("control", "redis-server", redis_conf, log="redis")
-        (etc / "chassis.password").touch(mode=0o600)
-        (etc / "chassis.password").write_text(self.passwords["chassis"])
+    def _prepare_gpus(self):
+        """Starts the chassis, and returns what `init` needs to read it."""
+        etc = self.etc("control")
+        (password_file := etc / "chassis.password").touch(mode=0o600)
+        password_file.write_text(self.passwords["chassis"])
+        login = ["--set=chassis.username=gputide", f"--set=chassis.password_file={password_file}"]
         self.start(
             *("control", *GPUTIDE, "simulator", "--gpus=2", f"--address={CONTROL}"),
-            *("--protocol=redfish-composition", "--tasks", *self._chassis_login()),
+            *("--protocol=redfish-composition", "--tasks", *login),
             *(f"--tls-cert={etc}/tls/host.crt", f"--tls-key={etc}/tls/host.key"),
             log="simulator",
         )
-        eventually(lambda: _listens(CONTROL, 6379) and _listens(CONTROL, 8200), "the servers")
+        eventually(lambda: _listens(CONTROL, 8200), "the chassis")
+        chassis = ["--driver=redfish-composition", f"--url={CHASSIS_URL}"]
+        return [*chassis, *login, "--set=chassis.ca_file=tls/ca.crt"]
 
-    def _chassis_login(self):
-        password_file = self.etc("control") / "chassis.password"
-        return ["--set=chassis.username=gputide", f"--set=chassis.password_file={password_file}"]
-
-    def _configure(self):
-        etc = self.etc("control")
-        (self.folder / "shared").mkdir()
-        (etc / "metrics.keys").touch(mode=0o600)
-        (etc / "metrics.keys").write_text(self.passwords["metrics"])
-        settings = [
-            *("api.server_key_file=server.keys", "api.metrics_key_file=metrics.keys"),
-            *(f"site.control_address={CONTROL}", f"site.shared_dir={self.folder}/shared"),
-            *("chassis.simulated=true", "chassis.ca_file=tls/ca.crt", "tls.ca_file=tls/ca.crt"),
-            *("tls.cert_file=tls/host.crt", "tls.key_file=tls/host.key", *self._settings),
-        ]
-        init = [*GPUTIDE, "init", "--driver=redfish-composition", f"--url={CHASSIS_URL}", "--json"]
-        init += [f"--host={host}={ADDRESSES[host]}" for host in HOSTS]
-        init += [*self._chassis_login(), *(f"--set={each}" for each in settings)]
-        store_url = f"redis://:{self.passwords['redis']}@{CONTROL}:6379/0?socket_timeout=10"
-        self.marker.env["GPUTIDE_STORE_URL"] = store_url
-        written = subprocess.check_output(init, cwd=etc, env=self.marker.env)
-        assert json.loads(written)["to_do"] == []
-        for host in HOSTS:
-            shutil.copytree(etc, self.etc(host), ignore=lambda *_: ["tls"], dirs_exist_ok=True)
-            config = self.etc(host) / "gputide.toml"  # Each host has an /etc/gputide of its own.
-            config.write_text(config.read_text().replace(str(etc), str(self.etc(host))))
-
-    def _start_haproxy(self):
+    def _open_the_shop(self):
         shipped = (
             (DEPLOY / "haproxy.cfg").read_text().replace("/etc/gputide", str(self.etc("control")))
         )
@@ -152,13 +183,8 @@ class Installation(SiteClient):
         patient = re.sub(r"(?m)^ +(user|group) haproxy\n", "", patient)
         (self.folder / "haproxy.cfg").write_text(patient.replace("check 1s", "check 3s"))
         self.start("control", "haproxy", "-db", "-f", self.folder / "haproxy.cfg", log="haproxy")
-
-    def _connect(self):
-        eventually((self.state_dir / "run" / "site.json").exists, "the controller")
-        key = (self.etc("control") / "server.keys").read_text()
-        self.connect(f"http://{CONTROL}:8080", "https://127.0.0.1:8100", key, self._trust)
         eventually(lambda: _listens(CONTROL, 8080), "HAProxy")
-        eventually(lambda: self.shop.get("/readyz").is_success, "a gateway")
+        return f"http://{CONTROL}:8080"
 
 
 def _listens(address, port):
