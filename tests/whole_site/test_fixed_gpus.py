@@ -15,7 +15,7 @@ pytestmark = pytest.mark.ray
 
 JOBS = Path(__file__).with_name("loan_jobs")
 HOMES = ["host-1", "host-1", "host-2", "host-2"]
-WAIT_FOR_THE_OTHER = 'echo started; until [ -e "$GPUTIDE_RUN_DIR/go" ]; do sleep 0.2; done'
+UNTIL_TOLD_TO_GO = 'echo started; until [ -e "$GPUTIDE_RUN_DIR/go" ]; do sleep 0.2; done'
 
 
 @contextlib.contextmanager
@@ -30,7 +30,11 @@ def under_up(folder):
 def on_namespaces(folder):
     for program in ("redis-server", "openssl"):
         require_program(program)
-    with FixedInstallation(folder, "policy.job_stop_s=20", "training.max_steps=20") as site:
+    with (
+        FixedInstallation(folder, "policy.job_stop_s=20", "training.max_steps=20") as site,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("GPUTIDE_API_KEY", (site.etc("host-1") / "server.keys").read_text())
         yield site, folder / "shared" / "jobs", site.flags("host-1")
 
 
@@ -61,15 +65,15 @@ def night(request, tmp_path_factory):
         night, seen = Night(site, jobs), SimpleNamespace()
         site.wait_until_all_serve()
         with site.shoppers(rps=5):
-            small = [night.submit(1, "sh", "-c", WAIT_FOR_THE_OTHER) for _ in range(2)]
+            small = [night.submit(1, "sh", "-c", UNTIL_TOLD_TO_GO) for _ in range(2)]
             night.until(lambda: all(site.log(job) for job in small), "both small jobs")
             seen.side_by_side = small, site.status()["gpus"]
             ray_train = night.submit(4, "python", "with_ray.py", "train")
+            torchrun = night.submit(4, "torchrun", "ranks.py", "torchrun", "", "until-told")
+            night.until(lambda: site.job(ray_train)["data_as_of"], "its data")
             for job in small:
                 (jobs / job / "run" / "go").touch()
             night.until(lambda: site.job(ray_train)["state"] == "succeeded", "Ray Train")
-
-            torchrun = night.submit(4, "torchrun", "ranks.py", "torchrun", "", "until-told")
             night.until(lambda: site.log(torchrun).count("says rank") == 4, "torchrun's ranks")
             seen.jobs = [site.json("jobs", "show", job) for job in (ray_train, torchrun)]
             surge = ["--rate=200", "--duration=8", "--min-attainment=0", "--shoppers=made-up"]
