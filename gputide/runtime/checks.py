@@ -46,7 +46,7 @@ def preflight(config: Config, name: str | None, gpus: Sequence[str] = ()) -> Pre
     except (UsageError, HostError) as error:
         users.append(Finding("user", "failed", str(error), "run this as root, with agent.user set"))
     else:
-        users += [_rights(config, account)] if account else []
+        users += [_rights(config, account, name)] if account else []
         users += [_job_rights(config)] if account and trains else []
         users += [_shared_folder(config.site.shared_dir, account)] if config.site.shared_dir else []
     findings = [*_hardware(config, name, account), *_triton(config), *users]
@@ -106,7 +106,7 @@ def _shared_folder(shared: Path, account: Account | None) -> Finding:
     )
 
 
-def _rights(config: Config, account: Account) -> Finding:
+def _rights(config: Config, account: Account, host: str) -> Finding:
     api, tls, shared = config.api, config.tls, config.site.shared_dir
     folders = [shared, StateFolder(shared).events, StateFolder(shared).models] if shared else []
     needs = [
@@ -123,7 +123,10 @@ def _rights(config: Config, account: Account) -> Finding:
     ]:
         fix = f"give {account.name} those rights, and run the controller as that user too"
         return Finding("user", "failed", f"{account.name} cannot {', nor '.join(lacking)}", fix)
-    if (token := config.site.token_file) and _may(account, "-r", token):
+    # The controller runs as that user too, and needs the token.
+    site = config.site
+    controls = any(h.name == host and h.address == site.control_address for h in site.hosts)
+    if (token := site.token_file) and not controls and _may(account, "-r", token):
         detail = f"Ray runs as {account.name}, who can read {token} and so command every agent"
         return Finding("user", "warning", detail, f"chown root {token}; chmod 600 {token}")
     return Finding("user", "ok", f"Ray and the gateway run as {account.name}")
