@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gputide.fabric.errors import HeldError
-from gputide.fabric.hardware.pcie import REFRESH_S, STALE_S
+from gputide.fabric.hardware.monitor import REFRESH_S, STALE_S
 from tests.fabric.hotplug.fake_machine import FakeMachine
 from tests.fabric.processes import wait_for
 
