@@ -9,9 +9,7 @@ from dataclasses import dataclass
 
 from gputide.base.errors import HostError
 from gputide.controller.journal.entries import Journal
-from gputide.controller.journal.events import (
-    Notice,
-)
+from gputide.controller.journal.events import Notice
 from gputide.controller.ports import Ports
 from gputide.controller.silence import Silence
 from gputide.fabric.agent.messages import FailedStart, HostStatus, LeaseStatus

@@ -1,15 +1,13 @@
-"""Which hosts are out, because they are silent or cordoned, and what that means for each GPU."""
+"""Which hosts are out, because they are silent or cordoned."""
 
 from collections.abc import Callable, Mapping, Sequence
 
 from gputide.controller.cluster import ClusterState
-from gputide.controller.devices.mover import Mover
 from gputide.controller.journal.entries import Journal
 from gputide.controller.journal.events import Notice
 from gputide.controller.overrides import Overrides
 from gputide.lending.gate import STALE_AFTER_S
 from gputide.lending.gateways import Fault, GatewayRecord, Gateways
-from gputide.lending.snapshot import AWAY, GpuView
 
 
 class Hosts:
@@ -67,32 +65,6 @@ class Hosts:
         """A missed call alone does not show that a host has stopped serving."""
         is_dark = host in self.lost or (host in self.silent and self.gateway_fault(host))
         return not (is_dark or host in self.cordoned)
-
-    def adjust(self, gpu: GpuView, mover: Mover) -> GpuView:
-        """The GPU as the policy is to see it, given its home, its place and where it trains."""
-        home = mover.serving_host
-        hosts = [home, gpu.host, mover.host or home]
-        if not any(host in self.silent or host in self.cordoned for host in hosts):
-            return gpu
-        # Away from a silent home, it may as well go on training.
-        ending = [
-            host
-            for host in hosts
-            if host in self.cordoned
-            or (host in self.lost and (host == gpu.host or gpu.state not in AWAY))
-        ]
-        kept = gpu.kept or (self._why_out(ending[0]) if ending else "")
-        is_cut_off = gpu.state not in ("serving", "trial") and {home, mover.host} & self.silent
-        if gpu.state not in AWAY:
-            kept = kept or self._why_out(next(host for host in hosts if host in self.silent))
-        if self.gives_capacity(home) and not is_cut_off:
-            return gpu._replace(barred=gpu.barred or not kept, kept=kept)
-        if gpu.state in AWAY:
-            return gpu._replace(barred=gpu.barred or not kept, kept=kept, capacity_rps=0.0)
-        return gpu._replace(state="quarantined", kept=kept, capacity_rps=0.0)
-
-    def _why_out(self, host: str) -> str:
-        return self.cordoned.get(host) or f"{host} does not answer"
 
     def _record(self, code: str, text: str) -> None:
         self._journal.record(Notice(action="host", code=code, text=text))

@@ -16,6 +16,7 @@ from gputide.controller.cluster import ClusterState
 from gputide.controller.devices.mover import Mover, MoverTiming
 from gputide.controller.devices.recalls import RecallTimer
 from gputide.controller.devices.steps import Steps
+from gputide.controller.gpu_views import GpuViews
 from gputide.controller.hosts import Hosts
 from gputide.controller.jobs.context import JobContext
 from gputide.controller.jobs.loan import Loan
@@ -26,30 +27,22 @@ from gputide.controller.jobs.staging import Staging
 from gputide.controller.jobs.workspace import Workspaces
 from gputide.controller.journal.database import Database
 from gputide.controller.journal.entries import Journal, utc_now
-from gputide.controller.journal.events import (
-    Decided,
-)
+from gputide.controller.journal.events import Decided
 from gputide.controller.journal.health import Ids, JournalHealth, require_in_place
 from gputide.controller.journal.measurements import Measurements
 from gputide.controller.overrides import Overrides
 from gputide.controller.ports import Ports
+from gputide.controller.prober import Prober
 from gputide.controller.routing import Routing
 from gputide.controller.silence import impatient
 from gputide.controller.site_facts import site_facts
 from gputide.lending.allocation import allocate
 from gputide.lending.lender import Lender
 from gputide.lending.offers import Offer, why_needed
-from gputide.lending.probing import PROBES_PER_S, gateways_to_probe, may_need_probes
+from gputide.lending.probing import PROBES_PER_S
 from gputide.lending.recall_times import RECALLS_REMEMBERED, ReturnTime
 from gputide.lending.season import Season
-from gputide.lending.snapshot import (
-    AWAY,
-    Decision,
-    GpuView,
-    PoolView,
-    Reservation,
-    Snapshot,
-)
+from gputide.lending.snapshot import AWAY, Decision, PoolView, Reservation, Snapshot
 from gputide.serving.control import GatewayClient, GatewayState
 
 # Loading code, data and a checkpoint, which the controller cannot see a job do.
@@ -142,7 +135,8 @@ class Controller:
         self.scheduler = Scheduler(self.runner, site)
         # From the GPUs' arrival until the job worked, in the last loan.
         self._job_start_s: float | None = None
-        self._probes: dict[int, asyncio.Task[None]] = {}
+        self._gpus = GpuViews(pool, self.movers, self.hosts, self.routing, self.overrides, clock)
+        self._prober = Prober(self.gateways, self.routing, self.lender.traffic, self.observe, clock)
 
     @property
     def lendable_gpus(self) -> int:
@@ -231,7 +225,8 @@ class Controller:
 
     async def _stop_holders(self, job_ids: Sequence[str], gpu: PoolGpu) -> None:
         occasion = f"the move of {gpu.id}, which it had open"
-        await self.runner.stop(job_ids, occasion, self.recalls.extend_stop(gpu))
+        self.recalls.note_fault(gpu)
+        await self.runner.stop(job_ids, occasion, self.recalls.grace_left_s(gpu))
 
     def _review_hosts(self) -> None:
         if back := self.hosts.review():
@@ -250,22 +245,7 @@ class Controller:
         return gateways.counted_on(now_s)
 
     async def _probe(self) -> None:
-        """Probes the gateways that answer, each by itself, so that a hung one slows no other."""
-        traffic, now_s = self.lender.traffic, self.clock()
-        records = {
-            number: record
-            for number, record in enumerate(traffic.gateways.records)
-            if self.routing.heard.get(self.gateways[number].url) and not record.cordoned
-            if number not in self._probes or self._probes[number].done()
-        }
-        moved_at_s = {number: record.moved_at_s for number, record in records.items()}
-        # One that has left a probe unanswered is probed until it answers, even with no job.
-        due = {number for number, record in records.items() if record.is_stuck(now_s)}
-        if self.jobs.unfinished() and may_need_probes(traffic.rps, moved_at_s, now_s):
-            due.update(gateways_to_probe(self.observe(), moved_at_s, now_s))
-        for number in due:
-            records[number].probed(now_s)
-            self._probes[number] = asyncio.create_task(self.gateways[number].probe())
+        self._prober.probe(has_jobs=bool(self.jobs.unfinished()))
 
     async def _record_facts(self) -> None:
         recalls, starts = (
@@ -290,25 +270,9 @@ class Controller:
         self.scheduler.follow(grants, gate_is_open=not (offer.objection() or self.in_shadow))
 
     def _pool(self) -> PoolView:
-        borrowers, ahead_s = self.runner.borrowers(), self.clock() - self._wall_s()
-        kept = {
-            override.gpu: override.label for override in self.overrides.in_force("cordon", "move")
-        }
-        gpus = tuple(
-            self.hosts.adjust(
-                GpuView(
-                    mover.gpu.uuid,
-                    mover.state,
-                    self._counted_rps(mover),
-                    mover.health.barred,
-                    kept.get(mover.gpu.id, ""),
-                    self.pool.trains_on(mover.gpu),
-                    borrowers[mover].job.id if mover in borrowers else None,
-                ),
-                mover,
-            )
-            for mover in self.movers
-        )
+        late_s = min(self.lender.policy.recall_deadline_s, _LATE_HORIZONS * self.lender.horizon_s)
+        gpus = self._gpus.all(self.runner.borrowers(), late_s)
+        ahead_s = self.clock() - self._wall_s()
         return PoolView(
             gpus=gpus,
             capacity=self.routing.capacity(),
@@ -325,14 +289,6 @@ class Controller:
             shadow=self.in_shadow,
             outage=self.cluster.ray_problem or self.journal_health.outage,
         )
-
-    def _counted_rps(self, mover: Mover) -> float:
-        """The capacity to count on. A GPU that is stuck on its way must not put off a recall."""
-        late_s = min(self.lender.policy.recall_deadline_s, _LATE_HORIZONS * self.lender.horizon_s)
-        late = mover.health.problem or self.clock() - mover.set_out_s > late_s
-        if mover.state == "serving" or (mover.state == "returning" and late):
-            return self.routing.ranker_rps(mover.gpu.uuid)
-        return self.routing.expected_rps(mover.gpu.uuid)
 
     def _carry_out(self, decision: Decision) -> None:
         self._record(decision)

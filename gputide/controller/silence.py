@@ -3,11 +3,22 @@
 import asyncio
 import dataclasses
 import math
-from collections.abc import Awaitable, Callable
-from typing import Any, cast
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar, TypeVarTuple
 
 from gputide.controller.ports import HostDevices, HostRuntime, Ports
+from gputide.fabric.agent.messages import (
+    HostStatus,
+    JobRequest,
+    LeaseRequest,
+    LeaseStatus,
+    LeaseUsage,
+)
 from gputide.fabric.errors import AgentSilentError
+from gputide.fabric.staging.copies import StagingReport, Wanted
+
+Arguments = TypeVarTuple("Arguments")
+Reply = TypeVar("Reply")
 
 # A host that is busy training may miss a call or two, which must not cost a job its work.
 AGENT_SILENCE_S = 20
@@ -37,7 +48,9 @@ class Silence:
     def answered(self) -> None:
         self._since(math.inf)
 
-    async def call(self, method: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+    async def call(
+        self, method: Callable[[*Arguments], Awaitable[Reply]], *arguments: *Arguments
+    ) -> Reply:
         """Raises AgentSilentError as soon as the host is lost."""
         if not self.is_lost:
             limit = asyncio.timeout_at(self._deadline())
@@ -64,21 +77,55 @@ class Silence:
         return asyncio.get_running_loop().time() + AGENT_SILENCE_S - self.seconds
 
 
-class _Impatient:
-    """A host's port, each of whose calls goes through its `Silence`."""
+class _ImpatientHost:
+    """One host's two ports, each of whose calls goes through its `Silence`."""
 
-    def __init__(self, port: object, silence: Silence) -> None:
-        self._port = port
-        self._silence = silence
+    def __init__(self, devices: HostDevices, runtime: HostRuntime, silence: Silence) -> None:
+        self._devices = devices
+        self._runtime = runtime
+        self._call = silence.call
 
-    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        return lambda *arguments: self._silence.call(getattr(self._port, name), *arguments)
+    async def claim(self) -> None:
+        await self._call(self._devices.claim)
+
+    async def status(self) -> HostStatus:
+        return await self._call(self._devices.status)
+
+    async def admit(self, gpu: str) -> None:
+        await self._call(self._devices.admit, gpu)
+
+    async def release(self, gpu: str) -> None:
+        await self._call(self._devices.release, gpu)
+
+    async def leases(self) -> dict[str, LeaseStatus]:
+        return await self._call(self._runtime.leases)
+
+    async def start_lease(self, name: str, request: LeaseRequest) -> None:
+        await self._call(self._runtime.start_lease, name, request)
+
+    async def end_lease(self, name: str) -> None:
+        await self._call(self._runtime.end_lease, name)
+
+    async def mark_warm(self, name: str) -> None:
+        await self._call(self._runtime.mark_warm, name)
+
+    async def stage(self, wanted: Wanted) -> StagingReport:
+        return await self._call(self._runtime.stage, wanted)
+
+    async def start_job(self, name: str, job: JobRequest) -> None:
+        await self._call(self._runtime.start_job, name, job)
+
+    async def ask_job_to_stop(self, name: str) -> None:
+        await self._call(self._runtime.ask_job_to_stop, name)
+
+    async def usage(self, name: str) -> LeaseUsage:
+        return await self._call(self._runtime.usage, name)
 
 
-def impatient(ports: Ports, silences: dict[str, Silence]) -> Ports:
+def impatient(ports: Ports, silences: Mapping[str, Silence]) -> Ports:
     """The same ports, but that a call to a host fails once that host is lost."""
-    devices = {h: cast(HostDevices, _Impatient(p, silences[h])) for h, p in ports.devices.items()}
-    runtimes = {
-        h: cast(HostRuntime, _Impatient(p, silences[h])) for h, p in ports.runtime.hosts.items()
+    hosts = {
+        name: _ImpatientHost(devices, ports.runtime.hosts[name], silences[name])
+        for name, devices in ports.devices.items()
     }
-    return Ports(ports.fabric, devices, dataclasses.replace(ports.runtime, hosts=runtimes))
+    return Ports(ports.fabric, hosts, dataclasses.replace(ports.runtime, hosts=hosts))

@@ -189,8 +189,13 @@ def _left_rps(pool: PoolView, policy: PolicySettings) -> list[float]:
 
 
 def _why_so_few(pool: PoolView, policy: PolicySettings) -> str:
-    causes = list(dict.fromkeys(gpu.kept for gpu in pool.gpus if gpu.kept))
-    if broken := sum(not (gpu.lendable or gpu.kept) for gpu in pool.gpus):
+    unfit = Counter(
+        gpu.kept or (gpu.silent_host and f"{gpu.silent_host} does not answer")
+        for gpu in pool.gpus
+        if not gpu.lendable
+    )
+    causes = [cause for cause in unfit if cause]
+    if broken := unfit[""]:
         causes.append(f"{count(broken, 'GPU')} failed to move")
     if pool.returnable < len(pool.gpus):
         causes.append(deadline_limit(pool, policy))

@@ -10,7 +10,6 @@ from gputide.lending.forecast import Outlook
 from gputide.lending.traffic import Window
 
 # A loan takes a GPU through these in order. One that is starting for the first time is `returning`.
-# One whose host is out is shown as `quarantined`, once it is no longer away.
 GpuState = Literal["serving", "trial", "leaving", "lent", "recalled", "returning", "quarantined"]
 # The states from which a recall can bring a GPU back.
 AWAY: tuple[GpuState, ...] = ("trial", "leaving", "lent")
@@ -19,22 +18,26 @@ HOMEWARD: tuple[GpuState, ...] = ("recalled", "returning")
 
 class GpuView(NamedTuple):
     uuid: str
-    state: GpuState
+    # `out`: it is not away, and gives no capacity, because a host is silent or cordoned.
+    state: GpuState | Literal["out"]
     # While serving, zero unless the gateways route to it. Otherwise what it is expected to score,
     # which is zero for one whose return is in trouble.
     capacity_rps: float = 0.0
     # Its last trip to training failed, so it is not sent again for now.
     barred: bool = False
-    # What keeps it out of loans, such as an override.
+    # What keeps it out of loans, and ends the one that it is in, such as an override.
     kept: str = ""
     # The host on which it trains.
     host: str = ""
     # The job that it is lent to. One on trial, or left over from a loan, has none yet.
     job: str | None = None
+    # A host that it needs, and that does not answer. It may train on, but is not lent anew.
+    silent_host: str = ""
 
     @property
     def lendable(self) -> bool:
-        return not (self.barred or self.kept or self.state == "quarantined")
+        is_unfit = self.barred or self.state in ("quarantined", "out")
+        return not (is_unfit or self.kept or self.silent_host)
 
 
 class LoanView(NamedTuple):

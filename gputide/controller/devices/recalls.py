@@ -9,9 +9,7 @@ from gputide.config.plan import PoolGpu
 from gputide.controller.devices.mover import Mover
 from gputide.controller.devices.steps import Step
 from gputide.controller.journal.entries import Journal, utc_now
-from gputide.controller.journal.events import (
-    RecallTimed,
-)
+from gputide.controller.journal.events import RecallTimed
 from gputide.controller.journal.measurements import STOP_JOB, Measurements
 from gputide.lending.lender import Lender
 from gputide.lending.recall_times import RECALLS_REMEMBERED, MeasuredRecall
@@ -66,16 +64,19 @@ class RecallTimer:
         left_s = self._lender.recall_estimate.grace_s(gpus, policy.recall_deadline_s)
         return min(policy.job_stop_s, left_s)
 
-    def extend_stop(self, gpu: PoolGpu) -> float:
+    def grace_left_s(self, gpu: PoolGpu) -> float:
         """The time to stop for a further job that holds this GPU: what its recall has left."""
         policy, estimate = self._lender.policy, self._lender.recall_estimate
         grace_s = policy.job_stop_s
-        for recall in self._running:
-            if any(mover.gpu == gpu for mover in recall.awaited):
-                recall.met_fault = True  # The wait would pass for a part of the way home.
-                whole_s = estimate.grace_s(len(recall.movers), policy.recall_deadline_s)
-                grace_s = min(grace_s, recall.began_s + whole_s - self._clock())
+        for recall in self._awaiting(gpu):
+            whole_s = estimate.grace_s(len(recall.movers), policy.recall_deadline_s)
+            grace_s = min(grace_s, recall.began_s + whole_s - self._clock())
         return max(grace_s, _LEAST_STOP_S)
+
+    def note_fault(self, gpu: PoolGpu) -> None:
+        """Call when the GPU is held up, so that the wait does not pass for the usual way home."""
+        for recall in self._awaiting(gpu):
+            recall.met_fault = True
 
     def resume(self, movers: Sequence[Mover]) -> None:
         """Goes on timing the GPUs that an earlier controller recalled."""
@@ -99,6 +100,9 @@ class RecallTimer:
             self._journal.clear_mark(_mark(mover))
             del self._awaited[mover]
         self._running = [recall for recall in self._running if not self._is_over(recall)]
+
+    def _awaiting(self, gpu: PoolGpu) -> list[_Recall]:
+        return [each for each in self._running if any(mover.gpu == gpu for mover in each.awaited)]
 
     def _is_over(self, recall: _Recall) -> bool:
         took_s, deadline_s = self._clock() - recall.began_s, self._lender.policy.recall_deadline_s

@@ -54,14 +54,7 @@ class Leases:
         # A job that has succeeded owes nothing to its leases, but a failure may.
         if isinstance(head, LeaseStatus) and head.job_exit_code == 0:
             return {self.head: head}
-        leases = {}
-        for host, lease in zip(asked, replies, strict=True):
-            if isinstance(lease, BaseException):
-                raise lease
-            if lease is None or lease.state == "dead":
-                raise LeaseDiedError(f"the training lease died{lease_details(lease, host)}")
-            leases[host] = lease
-        return leases
+        return dict(zip(asked, _unless_failed(replies), strict=True))
 
     async def usage(self) -> LeaseUsage:
         """The readings of all its GPUs, with those of the head's host."""
@@ -88,19 +81,26 @@ class Leases:
             async with asyncio.timeout(_END_S):
                 await _all(runtime.end_lease(self._name) for runtime in self._runtimes.values())
 
-    async def _on(self, host: str, within_s: float) -> LeaseStatus | None:
+    async def _on(self, host: str, within_s: float) -> LeaseStatus:
         try:
             async with asyncio.timeout(min(within_s, AGENT_SILENCE_S)):
-                return (await self._runtimes[host].leases()).get(self._name)
+                lease = (await self._runtimes[host].leases()).get(self._name)
         except TimeoutError:
             raise AgentSilentError(f"the agent on {host} does not answer") from None
+        if lease is None or (lease.state == "dead" and lease.job_exit_code != 0):
+            raise LeaseDiedError(f"the training lease died{lease_details(lease, host)}")
+        return lease
 
 
 async def _all(calls: Iterable[Awaitable[Reply]]) -> list[Reply]:
     """Lets every call finish, and then raises the first failure."""
+    return _unless_failed(await asyncio.gather(*calls, return_exceptions=True))
+
+
+def _unless_failed(outcomes: Iterable[Reply | BaseException]) -> list[Reply]:
     replies = []
-    for reply in await asyncio.gather(*calls, return_exceptions=True):
-        if isinstance(reply, BaseException):
-            raise reply
-        replies.append(reply)
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+        replies.append(outcome)
     return replies
