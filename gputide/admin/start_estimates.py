@@ -53,25 +53,29 @@ class StartEstimates:
         return job.model_copy(update={"reason": f"{why}; {when}{past}", "may_start": may_start})
 
     def _outlook(self, job: Job) -> tuple[str, _Wait]:
-        if job.id in self._controller.runner.loans:
+        if loan := self._controller.runner.loans.get(job.id):
+            if loan.stopping or loan.failure:
+                return "its last loan is ending", _Wait(math.inf, "its GPUs must be free first")
             return "its loan has begun", _Wait(0, "once its leases have started")
         if self._scheduler.runs_on_cpu(job):
-            why = self._data_delay(job) or "another retraining has the CPU"
-            return why, _Wait(math.inf, "that depends on how long this takes")
+            return self._why_no_cpu(job), _Wait(math.inf, "that depends on how long this takes")
         place, grant = self._places[job.id], self._grants.get(job.id)
         if grant and not grant.from_serving and any(gpu.state == "trial" for gpu in grant.gpus):
             return "its GPUs are on trial", _Wait(self._policy.trial_s, "once they have passed")
         view = self._queue[place]
         refusal = why_it_waits(self._offer, view, [grant] if grant else [])
-        if place and not grant and (refusal.code == "taken" or self._is_behind(view, place)):
+        is_behind = refusal.code != "data" and self._is_behind(view, place)
+        if place and not grant and (refusal.code == "taken" or is_behind):
             why = f"it is number {place + 1} in the queue, behind {self._queue[place - 1].id}"
             return why, _Wait(math.inf, "that depends on the jobs ahead")
         whys = [] if refusal.code == "next" else [f"no lend to {job.id}: {refusal.reason}"]
         waits = self._waits(view, refusal.code)
         if refusal.code == "taken":
             waits.append(self._for_the_loans(grant))
-        if not (grant and grant.ready) and (delay := self._data_delay(job)):
+        lacks_data = not grant.ready if grant else refusal.code == "data" or not view.ready_on
+        if delay := self._data_delay(job) if lacks_data else None:
             whys.append(delay)
+        if delay or refusal.code == "data":
             waits.append(_Wait(math.inf, "that depends on its data"))
         if self._snapshot.pool.shadow:
             waits.append(_Wait(math.inf, "shadow mode lends nothing"))
@@ -82,10 +86,20 @@ class StartEstimates:
         """Whether a job ahead of it fits whenever it does."""
         return any(ahead.min_gpus <= job.min_gpus for ahead in self._queue[:place])
 
+    def _why_no_cpu(self, job: Job) -> str:
+        staging = self._controller.staging
+        if self._scheduler.cpu_is_taken:
+            return "another retraining has the CPU"
+        if staging.hosts <= staging.out:
+            return "every host is silent or cordoned"
+        return self._data_delay(job) or "it is next"
+
     def _data_delay(self, job: Job) -> str | None:
-        if not (copies := self._controller.staging.copies(job.id)):
+        staging = self._controller.staging
+        if not (copies := staging.copies(job.id)):
             return "its folder and data are being prepared"
-        if not (copy := next((each for each in copies.values() if each.state != "ready"), None)):
+        in_use = (copy for host, copy in copies.items() if host not in staging.out)
+        if not (copy := next((each for each in in_use if each.state != "ready"), None)):
             return None
         doing = "waits for room" if copy.state == "full" else "is being staged"
         return f"its data {doing}" + (f" ({copy.problem})" if copy.problem else "")
@@ -95,7 +109,9 @@ class StartEstimates:
         borrowers = grant.displaces if grant else self._snapshot.pool.borrowers
         names = " and ".join(job.id for job in borrowers)
         waits = [_Wait(math.inf, "that depends on when other jobs end")]
-        if grant:
+        if grant and all(job.loan and job.loan.stopping for job in borrowers):
+            waits.append(_Wait(self._policy.job_stop_s, f"after the stop of {names}"))
+        elif grant:
             at_s, verb = self._scheduler.gives_way_at_s(grant), "give" if borrowers[1:] else "gives"
             waits.append(_Wait(at_s - self._now_s, f"when {names} {verb} way"))
         if len(borrowers) == 1:

@@ -69,10 +69,14 @@ class Overrides:
         self._database.write_now(_END, override.id)
         self._forget(override, code, how)
 
+    def drop(self, override: Override, code: str, how: str) -> None:
+        """As `end`, but a full disk does not prevent it."""
+        self._database.write(_END, override.id)
+        self._forget(override, code, how)
+
     def sweep(self) -> None:
         for override in [each for each in self._standing if each.expires <= self.now()]:
-            self._database.write(_END, override.id)
-            self._forget(override, "expired", "has expired")
+            self.drop(override, "expired", "has expired")
 
     def _forget(self, override: Override, code: str, how: str) -> None:
         self._standing.remove(override)

@@ -2,7 +2,7 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,8 +10,9 @@ from typing import NamedTuple
 from gputide.base.wording import count
 from gputide.config.policy import PolicySettings
 from gputide.lending import gate
-from gputide.lending.allocation import Grant, spans_hosts
+from gputide.lending.allocation import Grant
 from gputide.lending.demand import demand_to_keep, demand_to_lend
+from gputide.lending.placement import spans_hosts
 from gputide.lending.recalls import deadline_limit
 from gputide.lending.snapshot import AWAY, HOMEWARD, GpuView, JobView, PoolView, Snapshot
 from gputide.lending.traffic import RATE_WINDOW_S
@@ -101,7 +102,8 @@ class Offer:
             return closed
         if pool.at(*HOMEWARD) and not pool.borrowers:
             return self._moving()
-        if (most := min(self.lendable - others, self._within_reach(job))) < needs:
+        fit = [gpu for gpu in pool.gpus if gpu.lendable]
+        if (most := min(self.lendable - others, self._within_reach(job, fit))) < needs:
             cause = _why_so_few(pool, self._policy)
             why = f"it needs {count(needs, 'GPU')}, and {max(0, most)} can be lent: {cause}"
             return Refusal("too_few", why, cause)
@@ -110,8 +112,12 @@ class Offer:
             return Refusal(self.demand.code, f"{self.demand.reason}; {left}", self.demand.cause)
         if arriving := [gpu for gpu in pool.at("leaving") if gpu.job == job.id]:
             return Refusal("moving", f"waiting for {count(len(arriving), 'GPU')} to arrive")
-        if job.unfit_hosts:
-            return Refusal("data", f"{', '.join(sorted(job.unfit_hosts))} cannot stage its data")
+        if self._within_reach(job, (gpu for gpu in fit if not gpu.is_stuck)) < needs:
+            return self._moving()
+        if self._within_reach(job, (gpu for gpu in fit if gpu.host not in job.unfit_hosts)) < needs:
+            return Refusal(
+                "data", f"its data is not ready on {count(len(job.unfit_hosts), 'host')}"
+            )
         return Refusal("taken", "other jobs have the GPUs that it needs, or are next for them")
 
     def can_take(self, gpus: Sequence[GpuView]) -> bool:
@@ -146,12 +152,12 @@ class Offer:
         gpus = count(len(self._pool.at(*HOMEWARD)), "GPU")
         return Refusal("moving", f"waiting for {gpus} to arrive")
 
-    def _within_reach(self, job: JobView) -> int:
-        """How many GPUs are fit to lend on the one host that the job may have, or on all."""
+    def _within_reach(self, job: JobView, gpus: Iterable[GpuView]) -> int:
+        """How many of these the job could have: those of one host, or if it may span hosts, all."""
         sizes = Counter(gpu.host for gpu in self._pool.gpus)
-        fit = Counter(gpu.host for gpu in self._pool.gpus if gpu.lendable)
+        on_host = Counter(gpu.host for gpu in gpus)
         spans = spans_hosts(job, max(sizes.values(), default=0))
-        return fit.total() if spans else max(fit.values(), default=0)
+        return on_host.total() if spans else max(on_host.values(), default=0)
 
 
 def why_needed(
@@ -181,10 +187,13 @@ def worth_a_restart_s(snapshot: Snapshot, held: int, more: int, policy: PolicySe
 def _left_rps(pool: PoolView, policy: PolicySettings) -> list[float]:
     """The fastest GPUs are taken to go first, so that the count holds whichever ones do."""
     working = [gpu.capacity_rps for gpu in pool.gpus if gpu.state != "quarantined"]
-    rates = sorted([gpu.capacity_rps for gpu in pool.gpus if gpu.lendable], reverse=True)
+    may_be_away = [gpu for gpu in pool.gpus if gpu.lendable or (gpu.job and gpu.state in AWAY)]
+    rates = sorted([gpu.capacity_rps for gpu in may_be_away], reverse=True)
     most, all_rps = pool.returnable, sum(working)
     if policy.min_serving_gpus:  # A ranker that takes no traffic is no floor.
-        most = min(most, max(0, sum(rps > 0 for rps in working) - policy.min_serving_gpus))
+        cut_off = sum(gpu.is_cut_off for gpu in may_be_away)
+        above_floor = max(0, sum(rps > 0 for rps in working) - policy.min_serving_gpus)
+        most = min(most, above_floor + cut_off)
     return [max(0.0, all_rps - rps) for rps in accumulate(rates[:most])]
 
 

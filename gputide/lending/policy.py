@@ -132,7 +132,7 @@ def _take_from_serving(
 
 def _hold(snapshot: Snapshot, offer: Offer, grants: Sequence[Grant], slo: SloSettings) -> Decision:
     """Says what the jobs have, and why the next gets nothing."""
-    pool, held = snapshot.pool, snapshot.pool.away_by_job()
+    pool = snapshot.pool
     for grant in grants:
         if not (grant.ready or grant.displaces or offer.refusal(grant)):
             reason = f"no lend to {grant.job.id} until its data is ready"
@@ -140,19 +140,28 @@ def _hold(snapshot: Snapshot, offer: Offer, grants: Sequence[Grant], slo: SloSet
     for job in pool.borrowers:
         if job.loan and job.loan.stopping:
             return Decision("hold", "stopping", f"waiting for {job.id} to stop", job.id)
-    wanting = [*pool.waiting, *(job for job in pool.borrowers if len(held[job.id]) < job.max_gpus)]
-    why, waits = _load(snapshot, slo), Refusal("", "")
-    if wanting:
-        job = grants[0].job if grants else wanting[0]
-        refusal = why_it_waits(offer, job, grants)
-        why = f"no {'more' if job.loan else f'lend to {job.id}'}: {refusal.reason}"
-        if not pool.borrowers:
-            return Decision("hold", refusal.code, why, job.id, cause=refusal.cause)
-        waits = waits if job.loan else refusal
-    sizes = {job.id: len(held[job.id]) for job in pool.borrowers}
-    reason = f"{_shares(sizes, 'has', 'have')}; {why}"
-    first = pool.borrowers[0].id
-    return Decision("hold", "on_loan", reason, first, cause=waits.cause, refusal=waits.code)
+    if not pool.waiting:
+        return _on_loan(pool, _why_none_grows(pool, offer, grants) or _load(snapshot, slo))
+    job = grants[0].job if grants and not grants[0].job.loan else pool.waiting[0]
+    refusal = why_it_waits(offer, job, grants)
+    why = f"no lend to {job.id}: {refusal.reason}"
+    if pool.borrowers:
+        return _on_loan(pool, why)._replace(cause=refusal.cause, refusal=refusal.code)
+    return Decision("hold", refusal.code, why, job.id, cause=refusal.cause)
+
+
+def _on_loan(pool: PoolView, remark: str) -> Decision:
+    held = pool.away_by_job()
+    shares = _shares({job.id: len(held[job.id]) for job in pool.borrowers}, "has", "have")
+    return Decision("hold", "on_loan", f"{shares}; {remark}", pool.borrowers[0].id)
+
+
+def _why_none_grows(pool: PoolView, offer: Offer, grants: Sequence[Grant]) -> str | None:
+    """None if every job has all the GPUs that it can use."""
+    held = pool.away_by_job()
+    wanting = (job for job in pool.borrowers if len(held[job.id]) < job.max_gpus)
+    job = grants[0].job if grants else next(wanting, None)
+    return f"no more: {why_it_waits(offer, job, grants).reason}" if job else None
 
 
 def why_it_waits(offer: Offer, job: JobView, grants: Sequence[Grant]) -> Refusal:

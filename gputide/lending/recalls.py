@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from gputide.base.wording import count
 from gputide.config.policy import PolicySettings
 from gputide.lending import gate
-from gputide.lending.allocation import Holding, cheapest_to_stop
 from gputide.lending.demand import Demand, demand_to_keep
 from gputide.lending.gate import Objection
 from gputide.lending.snapshot import AWAY, HOMEWARD, Decision, GpuView, PoolView, Snapshot
+from gputide.lending.stopping import Holding, cheapest_to_stop
 from gputide.lending.traffic import RATE_WINDOW_S
 from gputide.serving.settings import SloSettings
 
@@ -35,10 +35,10 @@ def needed_recall(
         return recall(pool, away, danger)
 
     back, why = _not_to_be_kept(pool, away)
-    others = _without(away, back)
+    others = [gpu for gpu in _without(away, back) if not gpu.is_cut_off]
     short, cause = _fewest_to_return(pool, others, back, demand, policy, slo)
     if short:
-        others = _cheapest_first(pool, others, len(short))
+        others = _cheapest_first(_as_stopping(pool, back), others, len(short))
         short, cause = _fewest_to_return(pool, others, back, demand, policy, slo)
     back, why = back + short, why or cause
     if on_trial := pool.at("trial"):
@@ -131,6 +131,18 @@ def _fewest_to_return(
             return away[:taken], why
         rankers_rps += gpu.capacity_rps
     return away, why
+
+
+def _as_stopping(pool: PoolView, back: Sequence[GpuView]) -> PoolView:
+    """The pool once these GPUs are recalled, which stops their jobs whatever else is."""
+    losers = {gpu.job for gpu in back}
+    jobs = (
+        job._replace(loan=job.loan._replace(stopping=True))
+        if job.loan and job.id in losers
+        else job
+        for job in pool.jobs
+    )
+    return pool._replace(jobs=tuple(jobs))
 
 
 def _cheapest_first(pool: PoolView, away: list[GpuView], needed: int) -> list[GpuView]:

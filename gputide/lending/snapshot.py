@@ -39,6 +39,16 @@ class GpuView(NamedTuple):
         is_unfit = self.barred or self.state in ("quarantined", "out")
         return not (is_unfit or self.kept or self.silent_host)
 
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether a silent host would keep it from serving."""
+        return bool(self.silent_host) and not self.capacity_rps
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether its return is in trouble, so that no job should wait for it."""
+        return self.state == "returning" and not self.capacity_rps
+
 
 class LoanView(NamedTuple):
     began_s: float
@@ -57,7 +67,7 @@ class JobView(NamedTuple):
     waiting_since_s: float = -math.inf
     # The hosts on which its data is staged and fresh. No GPU is lent to wait for a copy.
     ready_on: frozenset[str] = frozenset()
-    # The hosts that cannot stage it now.
+    # The hosts that cannot stage it now, or are so slow at it that no GPU is held back for it.
     unfit_hosts: frozenset[str] = frozenset()
 
 

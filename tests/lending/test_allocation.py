@@ -34,6 +34,11 @@ def site(picture, *jobs):
     return PoolView(gpus, CAPACITY, tuple(jobs))
 
 
+def changed(pool, uuid, **fields):
+    gpus = (gpu._replace(**fields) if gpu.uuid == uuid else gpu for gpu in pool.gpus)
+    return pool._replace(gpus=tuple(gpus))
+
+
 def grants(pool, spare=None):
     """Each job's GPUs, followed by the jobs that it displaces."""
     return {
@@ -79,6 +84,11 @@ class TestTurns:
     def test_any_number_of_jobs_that_do_not_fit_hide_none_that_does(self):
         large = (job(f"large-{n}", 4) for n in range(100))
         assert grants(site(".. ..", *large, job("B", 1)), spare=3) == {"B": "00"}
+
+    def test_nor_do_jobs_for_which_there_is_room_but_no_host(self):
+        pairs = (job(f"pair-{n}", 2, waiting_since_s=n + 1) for n in range(100))
+        pool = site("A. B.", job("A", 1), job("B", 1), *pairs, job("C", 1))
+        assert grants(pool) == {"C": "01"}
 
     def test_once_it_would_fit_it_displaces_those_that_overtook_it_and_no_other_does(self):
         pool = site("B. ..", job("A", 4), job("B", 1), job("C", 1))
@@ -131,6 +141,16 @@ class TestRecalls:
         jobs = job("A", 1, 2, priority=9, loan=loan), job("B", 1)
         assert self.recalled("AA B", *jobs, gpus=1) == "00"
 
+    def test_a_job_that_a_cordon_stops_anyway_loses_before_another_is_stopped(self):
+        pool = changed(site("AAA B", job("A", 3), job("B", 1)), "00", kept="a cordon")
+        decision = Story("policy.min_serving_gpus=2").traffic(60, 5).decide(pool)
+        assert sorted(decision.gpus) == ["00", "01", "02"]
+
+    def test_no_job_is_stopped_for_a_gpu_that_cannot_get_home(self):
+        pool = site("A B", job("A", 1), job("B", 1))
+        pool = changed(pool, "10", capacity_rps=0, silent_host="its home")
+        assert Story().traffic(120, 30).decide(pool).gpus == ("00",)
+
     def test_a_job_is_left_on_as_few_hosts_as_can_be(self):
         assert self.recalled("AAA A..", job("A", 1, 6), gpus=1) == "10"
 
@@ -145,6 +165,18 @@ def test_a_gpu_on_its_way_home_holds_up_only_a_job_that_needs_it():
     story = Story().traffic(60, 5)
     assert story.decide(site("<. ..", job("A", 2))).gpus == ("10", "11")
     assert story.decide(site("<. ..", job("A", 4))).code == "moving"
+
+
+def test_a_lent_gpu_whose_home_is_silent_takes_no_room_from_the_others():
+    pool = site("A..", job("A", 1), job("B", 2))
+    pool = changed(pool, "00", capacity_rps=0, silent_host="its home")
+    assert Story().traffic(60, 5).decide(pool).gpus == ("01", "02")
+
+
+def test_a_hold_says_why_the_next_job_waits_though_another_could_grow():
+    story = Story().traffic(60, 5)
+    pool = site("A.", job("A", 1, 2, loan=LoanView(story.now_s)), job("B", 2))
+    assert "no lend to B: other jobs have" in story.decide(pool).reason
 
 
 def test_the_count_that_serving_can_spare_holds_whichever_gpus_go():

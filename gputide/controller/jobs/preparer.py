@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Coroutine, Sequence
 from functools import partial
 
 from gputide.api.jobs import Job
 from gputide.base.errors import GputideError, HostError
 from gputide.controller.jobs.context import JobContext
 from gputide.controller.jobs.sizing import inherit_cap
+from gputide.controller.jobs.staging import PATIENCE_S
 from gputide.lending.gate import calm_window_s
 from gputide.models.errors import ModelsError
 
@@ -34,7 +35,7 @@ class Preparer:
         self._known = {job.id: job for job in site.jobs.unfinished()}
         self._export_s: dict[str, float] = {}
         self._task: asyncio.Task[None] | None = None
-        self._sweep_at_s = -math.inf
+        self._task_began_s = self._sweep_at_s = -math.inf
         for job in self._known.values():
             if job.state == "running":
                 self._staging.keep_on(job.id, job.hosts)
@@ -47,31 +48,45 @@ class Preparer:
         fresh_s = calm_window_s(self._policy) + (2 * _STANDING_BY_S if gpus_are_lent else 0)
         return frozenset() if hosts and self._is_older(job, fresh_s) else hosts
 
+    def unfit_hosts(self, job: Job, ready_on: Collection[str]) -> frozenset[str]:
+        """The hosts that will not soon be ready for it: all, if it waits behind a long export."""
+        is_held_up = self._is_busy and self._clock() - self._task_began_s > PATIENCE_S
+        if is_held_up and not ready_on:
+            return self._staging.hosts
+        return self._staging.unfit_hosts(job.id)
+
     def attend(self, upcoming: Sequence[str], borrowers: Collection[str], *, awaited: bool) -> None:
         """Starts what is due, for one job at a time. `awaited`: a loan waits only for data."""
         for job_id in filter(self._staging.has, upcoming):
             self._staging.add(job_id)
         self._staging.attend()
-        if self._task and not self._task.done():
+        if self._is_busy:
             return
         unfinished = {job.id: job for job in self._jobs.unfinished()}
         self._known |= unfinished
         ended = [self._known.pop(name) for name in self._known.keys() - {*borrowers, *unfinished}]
         if ended or self._clock() >= self._sweep_at_s:
-            self._task = asyncio.create_task(self._clear_away(ended))
+            self._begin(self._clear_away(ended))
             return
         waiting = (unfinished[n] for n in upcoming if n in unfinished and n not in borrowers)
         if job := next((job for job in waiting if self._is_due(job, awaited, borrowers)), None):
             self._staging.drop(job.id)
-            self._task = asyncio.create_task(self._prepare(job))
+            self._begin(self._prepare(job))
+
+    @property
+    def _is_busy(self) -> bool:
+        return bool(self._task and not self._task.done())
+
+    def _begin(self, work: Coroutine[None, None, None]) -> None:
+        self._task, self._task_began_s = asyncio.create_task(work), self._clock()
 
     def _is_due(self, job: Job, awaited: bool, borrowers: Collection[str]) -> bool:
         if not self._staging.has(job.id):
             return True
         if not self._staging.ready_on(job.id):
             return False
-        if borrowers:
-            return self._is_older(job, calm_window_s(self._policy) + _STANDING_BY_S)
+        if borrowers and self._is_older(job, calm_window_s(self._policy) + _STANDING_BY_S):
+            return True
         return awaited and not self.ready_on(job, gpus_are_lent=False)
 
     def _is_older(self, job: Job, limit_s: float) -> bool:

@@ -39,6 +39,10 @@ class Scheduler:
     def runs_on_cpu(self, job: Job) -> bool:
         return not job.command and not (job.max_gpus and self._site.pool.gpus)
 
+    @property
+    def cpu_is_taken(self) -> bool:
+        return any(self.runs_on_cpu(loan.job) for loan in self._runner.loans.values())
+
     def views(self, *, gpus_are_lent: bool) -> tuple[JobView, ...]:
         """The jobs that have GPUs or want some. A cancelled one has them until its loan ends."""
         jobs, loans = self._site.jobs, self._runner.loans
@@ -92,7 +96,7 @@ class Scheduler:
         waiting = [job for job in self._site.jobs.unfinished() if job.id not in loans]
         # The first without a grant stands by, for GPUs that come free at a moment's notice.
         upcoming += [job.id for job in waiting if job.id not in upcoming][:1]
-        on_cpu = next(filter(self.runs_on_cpu, waiting), None) if not loans else None
+        on_cpu = None if self.cpu_is_taken else next(filter(self.runs_on_cpu, waiting), None)
         if on_cpu and not disk_is_full:
             upcoming.append(on_cpu.id)
             if self._preparer.ready_on(on_cpu, gpus_are_lent=False):
@@ -102,6 +106,7 @@ class Scheduler:
 
     def _view(self, job: Job, gpus_are_lent: bool) -> JobView:
         loan = self._runner.loans.get(job.id)
+        ready_on = self._preparer.ready_on(job, gpus_are_lent=gpus_are_lent)
         return JobView(
             job.id,
             job.min_gpus,
@@ -109,8 +114,8 @@ class Scheduler:
             job.priority,
             LoanView(loan.began_s, loan.stopping, job.state == "running") if loan else None,
             self._waiting_since_s.get(job.id, -math.inf),
-            self._preparer.ready_on(job, gpus_are_lent=gpus_are_lent),
-            self._site.staging.unfit_hosts(job.id),
+            ready_on,
+            self._preparer.unfit_hosts(job, ready_on),
         )
 
 

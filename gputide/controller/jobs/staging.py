@@ -13,6 +13,9 @@ from gputide.controller.jobs.workspace import Workspaces
 from gputide.controller.ports import HostRuntime
 from gputide.fabric.staging.copies import StagedCopy, Wanted
 
+# How long GPUs are held back for a job that is being got ready. Then others may overtake it.
+PATIENCE_S = 120
+
 _HURRIED_S = 1
 _LISTING_S = 30
 _CHECK_S = 10
@@ -31,6 +34,7 @@ class Staging:
         clock: Callable[[], float],
     ) -> None:
         self._hosts = {name: _Copies(each, workspaces, clock) for name, each in runtimes.items()}
+        self.hosts = frozenset(runtimes)
         self._jobs = jobs
         # For each prepared job, the hosts that are to hold it.
         self._holders: dict[str, list[str]] = {}
@@ -51,17 +55,17 @@ class Staging:
         return ready - self.out
 
     def unfit_hosts(self, job_id: str) -> frozenset[str]:
-        """The hosts that do not answer, have no room for the job, or have failed to stage it."""
-        return frozenset(
-            host
-            for host, copy in self.copies(job_id).items()
-            if host not in self.out
-            if self._hosts[host].is_silent or copy.state in ("full", "failed")
-        )
+        """The hosts that have no room for the job, fail to stage it, or take too long."""
+        holders = (host for host in self._holders.get(job_id, ()) if host not in self.out)
+        return frozenset(host for host in holders if self._hosts[host].is_unfit_for(job_id))
 
     def took_s(self, job_id: str) -> float:
-        """The time spent copying it, without waits for room or for an agent."""
-        return max((host.took_s.get(job_id, 0) for host in self._hosts.values()), default=0)
+        """The time spent copying it, without waits for room or for an agent.
+
+        A build counts while it goes on, since staging the job anew would call it off.
+        """
+        hosts = (self._hosts[host] for host in self._holders.get(job_id, ()))
+        return max((max(host.took_s[job_id], host.busy_s(job_id)) for host in hosts), default=0)
 
     def add(self, job_id: str) -> None:
         """Stages the job on every host."""
@@ -107,6 +111,8 @@ class _Copies:
         self._clock = clock
         self.copies: dict[str, StagedCopy] = {}
         self.took_s: dict[str, float] = {}
+        # Since when each job's copy, or the build of its packages, has been under way.
+        self._busy_since_s: dict[str, float] = {}
         # The jobs that it will never be able to stage.
         self.hopeless: set[str] = set()
         # The jobs whose folders turned out to have no data, and so must be prepared again.
@@ -121,6 +127,14 @@ class _Copies:
         self._listing: asyncio.Task[Wanted] | None = None
         self._turn = asyncio.Lock()
 
+    def busy_s(self, job_id: str) -> float:
+        since_s = self._busy_since_s.get(job_id)
+        return 0 if since_s is None or self.is_silent else self._clock() - since_s
+
+    def is_unfit_for(self, job_id: str) -> bool:
+        is_slow = self.busy_s(job_id) > PATIENCE_S
+        return self.is_silent or is_slow or self.copies[job_id].state in ("full", "failed")
+
     def add(self, job_id: str) -> None:
         if job_id not in self.copies:
             self.copies[job_id], self.took_s[job_id], self._heard_s = StagedCopy(), 0, self._clock()
@@ -128,6 +142,7 @@ class _Copies:
 
     def drop(self, job_id: str) -> None:
         self.took_s.pop(job_id, None)
+        self._busy_since_s.pop(job_id, None)
         self.hopeless.discard(job_id)
         self.without_data.discard(job_id)
         if self.copies.pop(job_id, None):
@@ -167,6 +182,11 @@ class _Copies:
         self.without_data = self.copies.keys() - copies.keys()
         copies = {job_id: copies.get(job_id, StagedCopy()) for job_id in self.copies}
         self.copies, self.is_silent, self._heard_s = copies, False, self._clock()
+        self._busy_since_s = {
+            job_id: self._busy_since_s.get(job_id, self._clock())
+            for job_id, copy in copies.items()
+            if copy.state == "copying"
+        }
         # Room that another job's copy takes will be free again.
         others = any(copy.state in ("ready", "copying") for copy in copies.values())
         self.hopeless = {
@@ -174,6 +194,5 @@ class _Copies:
             for job_id, copy in copies.items()
             if copy.state == "failed" or (copy.state == "full" and not others)
         }
-        hurried = any(copy.state == "copying" for copy in copies.values())
-        pause_s = _HURRIED_S if hurried else _CHECK_S if copies else _IDLE_S
+        pause_s = _HURRIED_S if self._busy_since_s else _CHECK_S if copies else _IDLE_S
         self._due_s = self._clock() + pause_s
