@@ -5,14 +5,21 @@ import contextlib
 import functools
 import os
 import sys
+import weakref
+from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 if TYPE_CHECKING:
     from gputide.recording.step_files import Phase
     from gputide.recording.steps import StepTimer
 
 __all__ = ["end_step", "phase", "should_stop"]
+
+# Longer than a job's own time-out, which torch does not tell. A job that hangs fails as stalled.
+_VOTE_TIMEOUT = timedelta(days=1)
+# By the job's default process group, with which each must go.
+_voting_groups: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
 
 
 def should_stop() -> bool:
@@ -31,10 +38,8 @@ def should_stop() -> bool:
 
     import torch
 
-    # Such as "cuda:nccl". `get_backend` would not tell, for a group that was given no backend.
-    device = "cpu" if "cpu:" in distributed.get_backend_config() else "cuda"
-    votes = torch.tensor(int(asked), device=device)
-    distributed.all_reduce(votes)
+    votes = torch.tensor(int(asked), device="cpu")
+    distributed.all_reduce(votes, group=_voting_group(distributed))
     return bool(votes.item())
 
 
@@ -54,6 +59,21 @@ def end_step(step: int, samples: int, loss: SupportsFloat | None = None) -> None
     """
     if timer := _timer():
         timer.end_step(step, samples, loss)
+
+
+def _voting_group(distributed: Any) -> Any:
+    """A process group of all ranks that takes the CPU's tensors.
+
+    A vote over NCCL would wait for the GPU, and would fail in a script that never sets its device,
+    as every rank would then vote on the first GPU.
+    """
+    world = distributed.group.WORLD
+    # Such as "cuda:nccl". `get_backend` would not tell, for a group that was given no backend.
+    if "cpu:" in distributed.get_backend_config():
+        return world
+    if world not in _voting_groups:
+        _voting_groups[world] = distributed.new_group(backend="gloo", timeout=_VOTE_TIMEOUT)
+    return _voting_groups[world]
 
 
 def _timer() -> "StepTimer | None":

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from datetime import timedelta
 
+import pytest
 import torch
 
 from gputide.job import should_stop
@@ -29,23 +30,27 @@ def test_it_imports_neither_torch_nor_ray(tmp_path):
     assert not {"torch", "ray"} & set(modules.split())
 
 
-def ask_five_times(rank, folder):
+def ask_five_times(rank, folder, backend):
     """Only rank 1 ever sees a stop file, and only from its fourth call."""
     os.environ.update(GPUTIDE_STOP_FILE=f"{folder}/stop-{rank}", GLOO_SOCKET_IFNAME="lo")
     group = {"rank": rank, "world_size": 2, "timeout": timedelta(seconds=60)}
-    torch.distributed.init_process_group("gloo", f"file://{folder}/ranks", **group)
     answers = []
-    for step in range(5):
-        if (rank, step) == (1, 3):
-            (folder / "stop-1").touch()
-        answers.append(should_stop())
+    # A script may end its process group and begin another.
+    for world, steps in enumerate([range(2), range(2, 5)]):
+        torch.distributed.init_process_group(backend, f"file://{folder}/world-{world}", **group)
+        for step in steps:
+            if (rank, step) == (1, 3):
+                (folder / "stop-1").touch()
+            answers.append(should_stop())
+        torch.distributed.destroy_process_group()
     (folder / f"rank-{rank}").write_text(str(answers))
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
 
 
-def test_all_ranks_are_told_at_the_same_call(tmp_path):
-    torch.multiprocessing.start_processes(ask_five_times, (tmp_path,), 2, start_method="fork")
+# The second takes only CUDA's tensors, as NCCL does.
+@pytest.mark.parametrize("backend", ["gloo", "cuda:gloo"])
+def test_all_ranks_are_told_at_the_same_call_and_none_touches_a_gpu(tmp_path, backend):
+    arguments = tmp_path, backend
+    torch.multiprocessing.start_processes(ask_five_times, arguments, 2, start_method="fork")
 
     answers = [(tmp_path / f"rank-{rank}").read_text() for rank in range(2)]
     assert answers == [str([False, False, False, True, True])] * 2

@@ -20,7 +20,7 @@ from gputide.models.training.feed import Feed
 
 _WEIGHT_DECAY = 0.1
 
-# Asking whether to stop makes the CPU wait for the GPU, which then waits for the CPU.
+# Asking whether to stop makes each rank's CPU wait for the slowest, and a GPU may then idle.
 _CUDA_STEPS_PER_ASK = 4
 
 
