@@ -16,8 +16,8 @@ from collections.abc import Mapping, Sequence
 
 from gputide.fabric.agent import job_startup
 
-# Files and folders on this host, which torchrun makes for its own ranks.
-_OF_THIS_HOST = ("TORCHELASTIC_ERROR_FILE", "TORCHELASTIC_TIMER_FILE")
+# These name this host's GPUs, and the files that torchrun makes here for its own ranks.
+_OF_THIS_HOST = ("CUDA_VISIBLE_DEVICES", "TORCHELASTIC_ERROR_FILE", "TORCHELASTIC_TIMER_FILE")
 
 
 def ranks_by_host(gpus_by_host: Mapping[str, int], nproc_per_node: int) -> dict[str, int]:
@@ -49,14 +49,15 @@ def rank_variables(ranks: Mapping[str, int], host: str, local_rank: int) -> dict
 def main(arguments: Sequence[str]) -> int:
     gpus_by_host = job_startup.leave_spanning()
     ranks = ranks_by_host(gpus_by_host, int(os.environ["LOCAL_WORLD_SIZE"]))
-    first, local_rank = next(iter(ranks)), int(os.environ["LOCAL_RANK"])
-    if local_rank >= ranks[first]:
+    # LOCAL_RANK cannot tell the ranks apart: with `--virtual-local-rank`, it is 0 for each.
+    first, rank = next(iter(ranks)), int(os.environ["RANK"])
+    if rank >= ranks[first]:
         return 0  # torchrun was told to start more than this host has GPUs, such as the loan's.
     # torchrun's store listens on all interfaces, but it names a host that others may not know.
     os.environ["MASTER_ADDR"] = os.environ["RAY_ADDRESS"].rpartition(":")[0]
-    os.environ.update(rank_variables(ranks, first, local_rank))
+    os.environ.update(rank_variables(ranks, first, rank), LOCAL_RANK=os.environ["LOCAL_RANK"])
     command = [sys.executable, *arguments]
-    if local_rank:
+    if rank:
         os.execv(sys.executable, command)
     # torchrun signals the whole process group, and so reaches rank 0 by itself.
     with subprocess.Popen(command) as own:
