@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gputide.fabric.ray_nodes import RayCluster, head_environment
+from gputide.fabric.ray_nodes import RayCluster, head_environment, private_home, training_flags
 
 BOOTSTRAP_FILE = "~/ray_bootstrap_config.yaml"
 
@@ -42,14 +42,41 @@ os.remove(sys.argv[2])
 print(json.dumps({"as_given": as_given, "without_the_file": calls_made()}))
 """
 
+# Runs our `ray start` as far as the dashboard's start, and prints what that process would be given.
+DASHBOARD_OF_A_LOAN = """
+import json, runpy, sys
+from ray._private import services
+from ray.scripts import scripts
+
+def print_instead(command, kind, env_updates=None, **_):
+    print(json.dumps(env_updates or {}))
+    sys.exit()
+
+services.start_ray_process = print_instead
+scripts.cli = lambda: services.start_api_server(None, True, *["127.0.0.1"] * 4, *["."] * 3)
+runpy.run_module("gputide.base.ray_start", run_name="__main__")
+"""
+
 
 @pytest.fixture
 def cluster(tmp_path):
     return RayCluster("127.0.0.10:1", tmp_path / "ray.token", tmp_path / "scratch")
 
 
-def test_the_head_calls_no_metadata_address_and_would_without_its_file(cluster):
-    environment = head_environment(cluster)
+def loans_dashboard_environment(cluster):
+    flags = training_flags(cluster, "host-1", "127.0.0.10", 1, 1, private_home(cluster.scratch))
+    command = [sys.executable, "-c", DASHBOARD_OF_A_LOAN, *flags]
+    done = subprocess.run(command, env=cluster.environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return cluster.environment() | json.loads(done.stdout)
+
+
+@pytest.mark.parametrize(
+    "environment_of",
+    [head_environment, pytest.param(loans_dashboard_environment, marks=pytest.mark.slow)],
+)
+def test_a_head_calls_no_metadata_address_and_would_without_its_file(cluster, environment_of):
+    environment = environment_of(cluster)
     (file,) = cluster.scratch.rglob(Path(BOOTSTRAP_FILE).name)
     command = [sys.executable, "-c", RECORD_CALLS, BOOTSTRAP_FILE, file]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
