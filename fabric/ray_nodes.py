@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from gputide.base.logs.log import Limits, Log, last_words
-from gputide.base.logs.ray_folder import rotation_variables, trim
+from gputide.base.logs.ray_folder import read_logs, rotation_variables, trim
 from gputide.base.processes.account import Account
 from gputide.base.processes.kept import KeptProcess, python_module
 from gputide.fabric.telemetry.processes import descriptor_targets
@@ -388,17 +388,11 @@ def _is_dead(raylet: psutil.Process) -> bool:
 
 def cause_of_death(node_folder: Path) -> str:
     """Why the node's raylet died, by its own logs, as a clause for an error message."""
-    logs = [log for name in _RAYLET_LOGS for log in node_folder.glob(f"session_2*/logs/{name}")]
-    if not (fatal := _RAYLET_FATAL.search("\n".join(map(_tail, logs)))):
+    tails = [
+        tail.decode(errors="replace")
+        for name in _RAYLET_LOGS
+        for tail in read_logs(node_folder, name, _TAIL_BYTES, from_end=True)
+    ]
+    if not (fatal := _RAYLET_FATAL.search("\n".join(tails))):
         return "its raylet died and logged no cause, as when it is killed"
     return f"its raylet died: {''.join(filter(str.isprintable, fatal[1])).strip()}"
-
-
-def _tail(log: Path) -> str:
-    """The end of a log. We may be root, so a link or a pipe that a job put there is not read."""
-    try:
-        with os.fdopen(os.open(log, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
-            return file.read(_TAIL_BYTES).decode(errors="replace")
-    except OSError:
-        return ""

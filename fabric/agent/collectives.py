@@ -1,15 +1,19 @@
-"""How a job's ranks reach each other across hosts: the interface, and the transport NCCL chose."""
+"""What Gloo and NCCL need of a host, which transport NCCL chose, and what it leaves behind."""
 
+import contextlib
 import ipaddress
 import re
+import resource
 import socket
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import psutil
 
-from gputide.base.logs.ray_folder import first_bytes, starts_of_logs
+from gputide.base.logs.ray_folder import read_logs, read_untrusted
 from gputide.fabric.agent.messages import Transport
+from gputide.fabric.agent.offers import SHARED_MEMORY
+from gputide.fabric.hardware.bus import find_holders
 
 # NCCL connects its ranks as a job starts, so the start of a log is enough.
 _READ_BYTES = 2_000_000
@@ -43,6 +47,30 @@ def interface_variables(ip: str) -> dict[str, str]:
     return {"GLOO_SOCKET_IFNAME": names[0], "NCCL_SOCKET_IFNAME": f"={names[0]}"} if names else {}
 
 
+def allow_locked_memory() -> None:
+    """Lets this process, and those that it starts, lock as much memory as it is able to allow.
+
+    NCCL takes any RDMA adapter that it finds, and then fails under systemd's limit of 8 MB.
+    """
+    _, ceiling = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    for limit in (ceiling, resource.RLIM_INFINITY):
+        with contextlib.suppress(ValueError):  # Only root can raise the ceiling.
+            resource.setrlimit(resource.RLIMIT_MEMLOCK, (limit, limit))
+
+
+def remove_leaked_memory(uid: int, since_s: float, folder: Path = SHARED_MEMORY) -> None:
+    """Deletes the shared memory that NCCL made for this user since then, and that nobody holds.
+
+    A rank that is killed leaves it, and in time it would fill /dev/shm.
+    """
+    for file in folder.glob("nccl-*"):
+        with contextlib.suppress(OSError):
+            found = file.lstat()
+            may_be_ours = found.st_uid == uid and found.st_mtime >= since_s
+            if may_be_ours and not file.is_symlink() and not find_holders(Path("/"), [file]):
+                file.unlink()
+
+
 class NcclLog:
     """Has NCCL log its connections into files among the node's own logs, and reads them.
 
@@ -61,8 +89,8 @@ class NcclLog:
     def read(self, job_output: Path | None) -> Transport | None:
         """What NCCL has chosen so far. It blocks for as long as a disk hangs."""
         if self._is_ours:
-            return transport_in(starts_of_logs(self._node_folder, "nccl-*.log", _READ_BYTES))
-        return transport_in([first_bytes(job_output, _READ_BYTES)]) if job_output else None
+            return transport_in(read_logs(self._node_folder, "nccl-*.log", _READ_BYTES))
+        return transport_in([read_untrusted(job_output, _READ_BYTES)]) if job_output else None
 
 
 def transport_in(logs: Iterable[bytes]) -> Transport | None:

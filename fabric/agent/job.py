@@ -4,7 +4,9 @@ import contextlib
 import logging
 import os
 import signal
+import tempfile
 import threading
+import time
 from pathlib import Path
 
 from gputide.base.errors import HostError
@@ -12,8 +14,7 @@ from gputide.base.logs.log import JobLog, Log
 from gputide.base.logs.ray_folder import empty_large_logs
 from gputide.base.processes.kept import KeptProcess, Priority, python_module
 from gputide.fabric import ray_nodes
-from gputide.fabric.agent import job_startup, offers
-from gputide.fabric.agent.collectives import NcclLog, interface_variables
+from gputide.fabric.agent import collectives, job_startup, offers
 from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.job_memory import kernel_oom_kills
 from gputide.fabric.agent.lease_folder import LeaseFolder, prune_logs
@@ -49,13 +50,15 @@ class LeaseJob:
         self._output: Path | None = None
         self._killed_for: str | None = None
         self._oom_kills_before = kernel_oom_kills()
+        self._began_s = time.time()
         self._ended = threading.Event()
         self._account = host.account
         if request.for_submitted_job:
             self._account = host.job_user.admit(host.cluster.scratch) or host.account
+        self._uid = self._account.uid if self._account else os.geteuid()
         # On disk: a job's output and spilled objects pass through it.
         self._folder = LeaseFolder(host.cluster.scratch, host.name, self._loan.token, self._account)
-        self._nccl = NcclLog(self._folder.node, {**os.environ, **request.user_env})
+        self._nccl = collectives.NcclLog(self._folder.node, {**os.environ, **request.user_env})
         # No other machine has a reason to reach a loan that lies on this one.
         self._ip = host.ip if self._spans and not host.cluster.on_loopback else ray_nodes.LOOPBACK
         self._port = None if self._loan.head_address else ray_nodes.ReservedPort()
@@ -148,8 +151,12 @@ class LeaseJob:
         """The environment of the node, and so of its workers, and of the job."""
         request = self._request
         environment = {
-            # A site's own choice of interface, in the agent's environment, comes after these.
-            **interface_variables(self._ip),
+            # A job that is killed cannot remove its temporary files, so they go with the lease.
+            "TMPDIR": str(self._folder.temp),
+            # torch would keep what it compiles among those, and compile again after each recall.
+            "TORCHINDUCTOR_CACHE_DIR": f"{tempfile.gettempdir()}/torchinductor_uid_{self._uid}",
+            **collectives.interface_variables(self._ip),
+            # This has the agent's environment, in which a site may choose other values for those.
             **self._cluster.environment(),
             **(self._nccl.variables() if self._spans and not self._is_simulated else {}),
             **ray_nodes.visible_devices(request.gpus),
@@ -170,6 +177,7 @@ class LeaseJob:
         else:
             cpus = offers.cpus(capacity, request.share_of_host, gpus)
         home = ray_nodes.private_home(self._folder.path) if self.address else None
+        collectives.allow_locked_memory()
         return host.start_node(
             self._folder.node,
             ray_nodes.training_flags(self._cluster, host.name, self._ip, cpus, gpus, home),
@@ -210,4 +218,5 @@ class LeaseJob:
         if self._port:
             self._port.close()
         self._folder.remove()
+        collectives.remove_leaked_memory(self._uid, self._began_s)
         prune_logs(self._host.logs.path, in_use={*self._host.lease_logs})

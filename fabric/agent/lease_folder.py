@@ -15,7 +15,7 @@ _KEPT_LOGS = 20
 class LeaseFolder:
     """A new folder in the scratch folder. Its name is short, as Ray's sockets lie below it.
 
-    A job may write only in `node`, so the agent finds no link of a job's beside that.
+    A job may write only in `node` and `temp`, so the agent finds no link of a job's beside those.
     """
 
     def __init__(self, scratch: Path, host: str, token: str, account: Account | None) -> None:
@@ -24,6 +24,7 @@ class LeaseFolder:
         self.path = Path(tempfile.mkdtemp(prefix="t", dir=scratch))
         # The folder of the lease's Ray node.
         self.node = self.path / "ray"
+        self.temp = self.path / "tmp"
         self.token_file = self.path / "token"
         # The job stops when this file appears.
         self.stop_file = self.path / "stop"
@@ -32,9 +33,11 @@ class LeaseFolder:
         try:
             (self.path / _owner_mark(host)).touch()
             self._spare_file.touch()
+            self.temp.mkdir(0o700)
             self.token_file.touch(0o600)
             self.token_file.write_text(token)
             if account:
+                account.give(self.temp)
                 account.share(self.token_file, 0o640)
                 account.share(self.path, 0o710)
         except OSError:
@@ -58,8 +61,8 @@ def folders_of(host: str, scratch: Path) -> list[Path]:
 
 def remove_folder(folder: Path) -> None:
     """Removes a lease's folder, following no link. The mark goes last, in case we die meanwhile."""
-    shutil.rmtree(folder / "ray", ignore_errors=True)
-    shutil.rmtree(folder, ignore_errors=True)
+    for each in (folder / "ray", folder / "tmp", folder):
+        shutil.rmtree(each, ignore_errors=True)
 
 
 def prune_logs(folder: Path, in_use: Collection[Path]) -> None:

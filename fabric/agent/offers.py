@@ -12,12 +12,13 @@ import psutil
 from gputide.fabric.ray_nodes import SMALL_OBJECT_STORE_BYTES, ObjectStore
 from gputide.fabric.telemetry.processes import allowed_cores
 
-_SHARED_MEMORY = Path("/dev/shm")
+SHARED_MEMORY = Path("/dev/shm")
 # A container's limit, under control groups v2 and v1.
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Ray's own default.
 _STORE_SHARE_OF_MEMORY = 0.3
 # Data loaders, NCCL and the serving nodes need /dev/shm too, and spilled objects need the disk.
+# Ray does not start with a store that takes all of the free memory.
 _STORE_SHARE_OF_FREE_SPACE = 0.5
 # Ray Data keeps several blocks of up to 128 MiB in flight.
 _USEFUL_STORE_BYTES = 1e9
@@ -29,22 +30,28 @@ class Capacity:
 
     cores: float
     memory: int
+    free_memory: int
     free_shared_memory: int
     free_disk: int
 
     @classmethod
     def measure(cls, scratch: Path) -> Self:
-        memory = psutil.virtual_memory().total
+        host = psutil.virtual_memory()
+        memory = host.total
         for limit in _MEMORY_LIMITS:
             with contextlib.suppress(OSError, ValueError):  # "max" is no limit.
                 memory = min(memory, int(Path(limit).read_text()))
         cores = allowed_cores([psutil.Process()]) or 1
-        return cls(cores, memory, *(shutil.disk_usage(p).free for p in (_SHARED_MEMORY, scratch)))
+        free_space = (shutil.disk_usage(folder).free for folder in (SHARED_MEMORY, scratch))
+        return cls(cores, memory, host.available, *free_space)
 
 
 def object_store(capacity: Capacity, share: float) -> ObjectStore:
     """The lease's object store. It is a file on disk where /dev/shm is small, as in a container."""
-    wanted = _STORE_SHARE_OF_MEMORY * capacity.memory * share
+    wanted = min(
+        _STORE_SHARE_OF_MEMORY * capacity.memory * share,
+        _STORE_SHARE_OF_FREE_SPACE * capacity.free_memory,
+    )
     in_memory, on_disk = (
         min(wanted, _STORE_SHARE_OF_FREE_SPACE * free * share)
         for free in (capacity.free_shared_memory, capacity.free_disk)

@@ -1,5 +1,6 @@
 """The interface and the transport of a job that spans hosts. The lines have NCCL's formats."""
 
+import mmap
 import os
 import socket
 from types import SimpleNamespace
@@ -7,7 +8,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from gputide.fabric.agent.collectives import NcclLog, interface_variables, transport_in
+from gputide.fabric.agent.collectives import (
+    NcclLog,
+    interface_variables,
+    remove_leaked_memory,
+    transport_in,
+)
 
 # NCCL names the network that it would use even where all ranks share a host.
 ON_ONE_HOST = b"""
@@ -63,3 +69,17 @@ def test_ranks_use_the_interface_that_has_the_hosts_address(monkeypatch):
         "GLOO_SOCKET_IFNAME": "eth1",
         "NCCL_SOCKET_IFNAME": "=eth1",
     }
+
+
+def test_only_the_shared_memory_that_the_leases_dead_ranks_left_is_removed(tmp_path):
+    kept = {"nccl-opened", "nccl-mapped", "nccl-older", "a-data-set"}
+    for name in (*kept, "nccl-leaked"):
+        (tmp_path / name).write_bytes(bytes(4096))
+    os.utime(tmp_path / "nccl-older", (1, 1))
+    with (tmp_path / "nccl-mapped").open("r+b") as file:
+        memory = mmap.mmap(file.fileno(), 0)
+    with memory, (tmp_path / "nccl-opened").open():
+        remove_leaked_memory(os.geteuid() + 1, since_s=2, folder=tmp_path)
+        assert (tmp_path / "nccl-leaked").exists()
+        remove_leaked_memory(os.geteuid(), since_s=2, folder=tmp_path)
+    assert {file.name for file in tmp_path.iterdir()} == kept

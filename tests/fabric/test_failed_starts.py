@@ -67,6 +67,13 @@ def test_any_fatal_line_of_a_raylet_is_its_cause(tmp_path, before):
     assert cause_of_death(tmp_path) == "its raylet died: Marked as dead"
 
 
+def test_no_cause_is_read_through_a_link_that_a_job_put_in_its_nodes_folder(tmp_path):
+    (session := tmp_path / "node" / "session_2026").mkdir(parents=True)
+    (tmp_path / "raylet.err").write_text("Check failed: another node's")
+    (session / "logs").symlink_to(tmp_path)
+    assert "logged no cause" in cause_of_death(session.parent)
+
+
 def test_a_lease_whose_ray_start_fails_gives_its_last_words(start):
     lease = start("echo no such head; exit 1")
     # On a busy machine, the status may have the exit code before it has the words.

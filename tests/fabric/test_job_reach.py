@@ -156,6 +156,7 @@ def test_a_job_and_its_node_have_a_user_who_reads_no_secret_but_has_all_that_it_
         test -w "$GPUTIDE_DATA_DIR" && echo writes its data
         cat "$GPUTIDE_DATA_DIR/events.parquet" > "$GPUTIDE_RUN_DIR/result"
         mkdir in-its-folder "$RAY_TMPDIR"
+        rm "$(mktemp)"
         cat "$RAY_AUTH_TOKEN_PATH"
     """)
     retraining.end()

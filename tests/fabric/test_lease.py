@@ -1,6 +1,7 @@
 """Real leases and their jobs, with a shell script standing in for `ray start`."""
 
 import os
+import resource
 import shutil
 from pathlib import Path
 
@@ -128,6 +129,35 @@ def test_a_lease_ends_with_its_job_and_leaves_no_file(host, start, tmp_path):
     lease.end()
     assert not any(map(is_alive, processes))
     wait_for(lambda: not any(host.cluster.scratch.iterdir()))
+
+
+def test_a_killed_jobs_temporary_files_go_but_what_torch_has_compiled_stays(
+    start, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("TMPDIR", raising=False)
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    attempts = [start(f"job-{n}", purpose="training", gpus=[f"GPU-{n}"]) for n in (1, 2)]
+    first, second = (values(lease.folder / "env") for lease in attempts)
+    attempts[0].start_job(job(tmp_path, "mktemp; exec sleep 120"))
+    file = Path(wait_for((tmp_path / "output.log").read_text).strip())
+    assert file.exists()
+    attempts[0].end()
+    wait_for(lambda: not file.exists())
+    assert file.parent == Path(first["TMPDIR"])
+    assert first["TORCHINDUCTOR_CACHE_DIR"] == second["TORCHINDUCTOR_CACHE_DIR"]
+
+
+def test_a_job_may_lock_all_the_memory_that_its_agent_can_allow(start, tmp_path):
+    before = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (0, before[1]))
+    try:
+        lease = start(purpose="training", gpus=["GPU-a"], cluster=loan(other=1))
+        lease.start_job(job(tmp_path, "echo $$; exec sleep 120"))
+    finally:
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, before)
+    for pid in (lease.status().pid, int(wait_for((tmp_path / "output.log").read_text))):
+        soft, hard = resource.prlimit(pid, resource.RLIMIT_MEMLOCK)
+        assert soft == hard != 0
 
 
 def test_an_agent_removes_what_a_killed_one_left_but_not_another_hosts_lease(host, start):

@@ -58,19 +58,20 @@ def empty_large_logs(node: Path, limits: Limits) -> None:
                         log.truncate(0)
 
 
-def starts_of_logs(node: Path, pattern: str, size: int) -> Iterator[bytes]:
-    """The first `size` bytes of each log whose name matches."""
-    for path, _, folder in _logs(node):
+def read_logs(node: Path, pattern: str, size: int, *, from_end: bool = False) -> Iterator[bytes]:
+    """Up to `size` bytes of each log whose name matches."""
+    for path, found, folder in _logs(node):
         if path.match(pattern):
-            yield first_bytes(Path(path.name), size, folder)
+            offset = max(0, found.st_size - size) if from_end else 0
+            yield read_untrusted(Path(path.name), size, offset, folder)
 
 
-def first_bytes(path: Path, size: int, folder: int | None = None) -> bytes:
-    """The start of a file. We may be root, so a link or a pipe that a job put there is not read."""
+def read_untrusted(path: Path, size: int, offset: int = 0, folder: int | None = None) -> bytes:
+    """A part of a file. We may be root, so a link or a pipe that a job put there is not read."""
     with contextlib.suppress(OSError):
         file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         try:
-            return os.pread(file, size, 0)
+            return os.pread(file, size, offset)
         finally:
             os.close(file)
     return b""
