@@ -40,11 +40,7 @@ def test_a_job_cancelled_while_its_data_is_copied_neither_runs_nor_leaves_the_co
 
     world.run_for(30)
     assert world.codes("lend") == []
-    assert sorted(path.name for path in (world.state.jobs / job).iterdir()) == [
-        "code",
-        "loan",
-        "run",
-    ]
+    assert sorted(path.name for path in (world.state.jobs / job).iterdir()) == ["code", "run"]
 
 
 def test_a_job_that_has_ended_cannot_be_cancelled(world):

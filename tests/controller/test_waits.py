@@ -8,6 +8,9 @@ import pytest
 from gputide.admin.start_estimates import StartEstimates
 from gputide.config.plan import Pool
 from gputide.fabric.staging.copies import StagedCopy, StagingReport
+from gputide.lending.allocation import Grant
+from gputide.lending.snapshot import JobView, LoanView
+from tests.controller.world import POLICY
 
 AN_AGE_S = 300
 
@@ -88,6 +91,16 @@ def test_a_gpu_that_is_stuck_on_its_way_home_keeps_no_job_from_the_others(world)
     world.run_for(45)
     world.run_until(runs(world, job := world.submit(1, 4)))
     assert stuck not in world.controller.runner.loans[job].leases.uuids
+
+
+def test_a_job_that_starts_after_a_claim_does_not_put_off_the_give_way(world):
+    scheduler, claimed_s = world.controller.scheduler, world.clock()
+
+    def claim_against(began_s):
+        return Grant(JobView("large", 4, 4), (), (JobView("small", 1, 1, loan=LoanView(began_s)),))
+
+    scheduler.follow([claim_against(claimed_s)], gate_is_open=True)
+    assert scheduler.gives_way_at_s(claim_against(claimed_s + 9)) == claimed_s + 2 * POLICY.calm_s
 
 
 def test_a_dead_host_is_not_blamed_for_a_wait_that_the_load_causes(world):

@@ -69,12 +69,14 @@ class Scheduler:
                         loan.attempt.stop(occasion, self._site.policy.job_stop_s)
 
     def gives_way_at_s(self, grant: Grant) -> float:
-        """When the jobs that this grant displaces are stopped, all at once."""
+        """When the jobs that this grant displaces are stopped, all at once.
+
+        One that began after the claim puts nothing off, or a stream of such jobs would for ever.
+        """
         calm_s = calm_window_s(self._site.policy)
+        claimed_s = self._claims.get(grant.job.id, math.inf)
         began_s = max(rival.loan.began_s for rival in grant.displaces if rival.loan)
-        return max(
-            self._claims.get(grant.job.id, math.inf) + calm_s, began_s + _LEAST_TURN * calm_s
-        )
+        return max(claimed_s + calm_s, min(began_s, claimed_s) + _LEAST_TURN * calm_s)
 
     def note_end(self, job_id: str) -> None:
         """Call when a job's loan has ended."""
