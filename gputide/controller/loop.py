@@ -40,7 +40,7 @@ from gputide.lending.allocation import allocate
 from gputide.lending.lender import Lender
 from gputide.lending.offers import Offer, why_needed
 from gputide.lending.probing import PROBES_PER_S
-from gputide.lending.recall_times import RECALLS_REMEMBERED, ReturnTime
+from gputide.lending.recall_times import ReturnTime
 from gputide.lending.season import Season
 from gputide.lending.snapshot import AWAY, Decision, PoolView, Reservation, Snapshot
 from gputide.serving.control import GatewayClient, GatewayState
@@ -257,10 +257,7 @@ class Controller:
         self._prober.probe(has_jobs=bool(self.jobs.unfinished()))
 
     async def _record_facts(self) -> None:
-        recalls, starts = (
-            self.measurements.recalls(RECALLS_REMEMBERED),
-            self.ports.runtime.parallel_starts,
-        )
+        recalls, starts = self.recalls.recent(), self.ports.runtime.parallel_starts
         self.measurements.record_facts(
             site_facts(self.pool, self.routing, recalls, starts, self._job_start_s)
         )

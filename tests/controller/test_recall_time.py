@@ -80,3 +80,19 @@ def test_a_first_recall_that_met_a_fault_shrinks_no_loan_also_after_a_restart(wo
     world.kill_controller()
     world.start_controller()
     world.run_until_job_runs(world.submit(2))
+
+
+def test_recalls_of_other_gpus_are_not_taken_for_the_sites_own(new_world):
+    world = new_world(gpus=2, hosts=1)
+    world.run_until_job_runs(world.submit()).exit_code = 0
+    world.run_until(lambda: world.controller.recalls.last)
+    world.kill_controller()
+    world.start_controller()
+    assert world.controller.lender.recall_estimate.slowest_s(2)
+
+    others = tuple(gpu.model_copy(update={"uuid": f"{gpu.uuid}-new"}) for gpu in world.pool.gpus)
+    world.pool = world.pool.model_copy(update={"gpus": others})
+    for _ in range(2):
+        world.kill_controller()
+        world.start_controller()
+        assert world.controller.lender.recall_estimate.slowest_s(2) is None

@@ -163,6 +163,11 @@ class Mover:
         return self._clock() - self.set_out_s if is_moving else None
 
     @property
+    def was_seen(self) -> bool:
+        """Whether a host of this site has ever confirmed the GPU."""
+        return bool(self._journal.mark(self._seen_mark))
+
+    @property
     def serving_host(self) -> str:
         return self._hosts["serving"]
 
@@ -274,7 +279,7 @@ class Mover:
         self.step = None
         await self._locate()
         move = Move(self.gpu, self.goal, self.host, self._hosts[self.goal])
-        if move.source not in (None, move.target) and not self._journal.mark(self._seen_mark):
+        if move.source not in (None, move.target) and not self.was_seen:
             await self._steps.identify(self.gpu, str(move.source))
             self._journal.set_mark(self._seen_mark, utc_now())
         self._left_on = self.host if move.source == move.target else None

@@ -16,6 +16,7 @@ from gputide.lending.recall_times import RECALLS_REMEMBERED, MeasuredRecall
 
 # A job is asked to stop even when its recall has no time left.
 _LEAST_STOP_S = 1
+_NEW_HARDWARE = "new hardware"
 
 
 @dataclass
@@ -55,8 +56,12 @@ class RecallTimer:
         # Of the recalls that this controller has measured.
         self.durations_s: list[float] = []
         self.last: RecallTimes | None = None
-        for recall in measurements.recalls(RECALLS_REMEMBERED):
-            self._learn(recall)
+
+    def recent(self) -> list[RecallTimes]:
+        """The last recalls. Those of earlier hardware, such as simulated, say nothing of this."""
+        since = self._journal.mark(_NEW_HARDWARE)
+        recalls = self._measurements.recalls(RECALLS_REMEMBERED)
+        return [recall for recall in recalls if not since or recall.time >= since]
 
     def grace_s(self, gpus: int) -> float:
         """The time that a job gets to stop: no more than the way home leaves of the deadline."""
@@ -79,7 +84,11 @@ class RecallTimer:
             recall.met_fault = True
 
     def resume(self, movers: Sequence[Mover]) -> None:
-        """Goes on timing the GPUs that an earlier controller recalled."""
+        """Learns from earlier controllers' recalls, and goes on timing those still under way."""
+        if not any(mover.was_seen for mover in movers):
+            self._journal.set_mark(_NEW_HARDWARE, utc_now())
+        for recall in self.recent():
+            self._learn(recall)
         self._awaited = {m: at for m in movers if (at := self._journal.mark(_mark(m)))}
 
     def begin(self, movers: Sequence[Mover]) -> None:
