@@ -190,7 +190,7 @@ def demo(
         Path | None,
         typer.Option(metavar="FILE", help="A shop's export. [default: a synthetic shop]"),
     ] = None,
-    gpus: Annotated[int, typer.Option(min=1, max=MAX_GPUS, help="One host for each.")] = 8,
+    gpus: Annotated[int, typer.Option(min=1, max=MAX_GPUS, help="To simulate.")] = 8,
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 picks a free one.")
     ] = 0,
@@ -245,8 +245,8 @@ def drill(
         typer.Option(
             metavar="NAME",
             help="One of: rankers, gateway, head, controller, agent, chassis, holder, deaf-job, "
-            "corrupt-model, store, flash-sale, full-disk, hung-folder, cpu-only-model. "
-            "May be repeated. [default: all]",
+            "corrupt-model, store, flash-sale, full-disk, hung-folder, cpu-only-model, host, "
+            "several-loans. May be repeated. [default: all]",
         ),
     ] = None,
     gpus: Annotated[int, typer.Option(min=2, max=MAX_GPUS, help="To simulate.")] = 3,
