@@ -19,7 +19,7 @@ from typing import Protocol
 from gputide.base.errors import HostError
 from gputide.base.processes.account import Account
 from gputide.fabric.agent.messages import FailedStart
-from gputide.fabric.ray_nodes import RayNode
+from gputide.fabric.ray_process import RayNode
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,8 @@ from gputide.base.processes.account import Account
 from gputide.fabric.agent.job_memory import MemoryGuard
 from gputide.fabric.agent.lease_folder import folders_of, remove_folder
 from gputide.fabric.agent.settings import AgentSettings
-from gputide.fabric.ray_nodes import RayCluster, RayNode
+from gputide.fabric.ray_nodes import RayCluster
+from gputide.fabric.ray_process import RayNode
 
 _START_TIMEOUT_S = 30
 

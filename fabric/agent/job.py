@@ -13,7 +13,7 @@ from gputide.base.errors import HostError
 from gputide.base.logs.log import JobLog, Log
 from gputide.base.logs.ray_folder import empty_large_logs
 from gputide.base.processes.kept import KeptProcess, Priority, python_module
-from gputide.fabric import ray_nodes
+from gputide.fabric import ray_nodes, ray_process
 from gputide.fabric.agent import collectives, job_startup, offers
 from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.job_memory import kernel_oom_kills
@@ -61,7 +61,7 @@ class LeaseJob:
         self._nccl = collectives.NcclLog(self._folder.node, {**os.environ, **request.user_env})
         # No other machine has a reason to reach a loan that lies on this one.
         self._ip = host.ip if self._spans and not host.cluster.on_loopback else ray_nodes.LOOPBACK
-        self._port = None if self._loan.head_address else ray_nodes.ReservedPort()
+        self._port = None if self._loan.head_address else ray_process.ReservedPort()
         # Where the loan's other leases join, if this one is its head.
         self.address = f"{self._ip}:{self._port.number}" if self._port else None
         self._cluster = ray_nodes.RayCluster(
@@ -169,7 +169,7 @@ class LeaseJob:
             environment |= job_startup.entry_variables(request.folder, request.user_env)
         return environment
 
-    def _start_node(self, node_log: Log) -> ray_nodes.RayNode:
+    def _start_node(self, node_log: Log) -> ray_process.RayNode:
         host, request = self._host, self._request
         capacity, gpus = offers.Capacity.measure(self._folder.path), len(request.gpus)
         if self._spans and self._is_simulated:

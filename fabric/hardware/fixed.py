@@ -1,19 +1,19 @@
 """A real host's GPUs, where they never leave it. It needs no root, and changes no device."""
 
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from gputide.base.errors import HostError
 from gputide.fabric.hardware.bus import Device, Gpu
 from gputide.fabric.hardware.commands import HostLock, Shell
 from gputide.fabric.hardware.discovery import FoundGpu, Machine
-from gputide.fabric.hardware.monitor import REFRESH_S, STALE_S
 from gputide.fabric.hardware.nvidia import ask_nvml
+from gputide.fabric.hardware.polls import Poll, wait_for
 from gputide.fabric.telemetry.readings import GpuReading
 
 log = logging.getLogger(__name__)
@@ -24,17 +24,13 @@ _POLL_TIMEOUT_S = 45
 @dataclass
 class _FixedGpu:
     uuid: str
+    poll: Poll
     # It stays set once NVML has listed the GPU, as NVML cannot name one that it has lost.
     found: FoundGpu | None = None
-    poll: threading.Thread | None = None
-    asked_at_s: float = -math.inf
-    reading: GpuReading | None = None
-    fresh_until_s: float = -math.inf
-    complaint: str = ""
 
     @property
     def is_lost(self) -> bool:
-        return self.reading is not None and self.reading.lost
+        return self.poll.last is not None and self.poll.last.lost
 
 
 class FixedHardware:
@@ -53,7 +49,7 @@ class FixedHardware:
         readings_wait_s: float = 0.3,
     ) -> None:
         """`folder` is for locks. `readings` waits `readings_wait_s` for the polls it starts."""
-        self._gpus = {uuid: _FixedGpu(uuid) for uuid in uuids}
+        self._gpus = {uuid: _FixedGpu(uuid, Poll(uuid, clock)) for uuid in uuids}
         self._machine = machine
         self._folder = folder
         self._clock = clock
@@ -84,16 +80,11 @@ class FixedHardware:
         raise HostError(f"{uuid} is fixed in this host, and is never released.")
 
     def readings(self) -> list[GpuReading]:
-        """Each GPU is polled on a thread of its own, so that one that hangs hides no other."""
-        until_s = time.monotonic() + self._wait_s
-        for poll in self._start_due_polls():
-            poll.join(max(until_s - time.monotonic(), 0))
-        now_s = self._clock()
-        return [
-            gpu.reading
-            for gpu in self._gpus.values()
-            if gpu.reading and (gpu.is_lost or now_s <= gpu.fresh_until_s)
-        ]
+        gpus = self._gpus.values()
+        with self._mutex:
+            started = [gpu.poll.start_if_due(partial(self._read, gpu)) for gpu in gpus]
+        wait_for(started, self._wait_s)
+        return list(filter(None, (g.poll.last if g.is_lost else g.poll.fresh for g in gpus)))
 
     def _discover(self) -> None:
         for listed in self._machine.listing().gpus:
@@ -110,34 +101,19 @@ class FixedHardware:
             )
         return gpu.found
 
-    def _start_due_polls(self) -> list[threading.Thread]:
-        started = []
-        with self._mutex:
-            now_s = self._clock()
-            for gpu in self._gpus.values():
-                if now_s - gpu.asked_at_s >= REFRESH_S and not (gpu.poll and gpu.poll.is_alive()):
-                    gpu.asked_at_s = now_s
-                    gpu.poll = threading.Thread(target=self._poll, args=(gpu,), daemon=True)
-                    gpu.poll.start()
-                    started.append(gpu.poll)
-        return started
-
-    def _poll(self, gpu: _FixedGpu) -> None:
-        try:
-            gpu.reading = self._read(self._find(gpu))
-        except HostError as error:
-            if str(error) != gpu.complaint:
-                log.warning("No telemetry of %s: %s", gpu.uuid, error)
-            gpu.complaint = str(error)
-        else:
-            # A slow GPU's reading must last until its next poll has ended.
-            now_s = self._clock()
-            gpu.fresh_until_s, gpu.complaint = now_s + STALE_S + (now_s - gpu.asked_at_s), ""
-
-    def _read(self, found: FoundGpu) -> GpuReading | None:
+    def _read(self, gpu: _FixedGpu) -> GpuReading | None:
+        found = self._find(gpu)
         device = Device(self._machine.root / "sys/bus/pci/devices" / found.address)
         shell = Shell(self._machine.run, self._clock, time.sleep, self._clock() + _POLL_TIMEOUT_S)
-        # A child that hangs keeps this lock, so that no other joins it.
-        with HostLock(self._folder / f"{found.uuid}.lock").held(shell, wait_s=0) as locked:
-            view = ask_nvml(locked, [Gpu(device, found.uuid, None)]).get(found.address)
-        return GpuReading(found.uuid, **view.reading) if view else None
+        try:
+            # A child that hangs keeps this lock, so that no other joins it.
+            with HostLock(self._folder / f"{found.uuid}.lock").held(shell, wait_s=0) as locked:
+                view = ask_nvml(locked, [Gpu(device, found.uuid, None)]).get(found.address)
+        except HostError:
+            if device.answers:
+                raise
+            view = None
+        if view:
+            return GpuReading(found.uuid, **view.reading)
+        # NVML may hang on a lost GPU, or call it an unknown error. The bus still tells.
+        return None if device.answers else GpuReading(found.uuid, lost=True)

@@ -17,7 +17,7 @@ from gputide.controller.journal.entries import Journal
 from gputide.controller.journal.events import (
     Notice,
 )
-from gputide.fabric import ray_nodes
+from gputide.fabric import ray_nodes, ray_process
 from gputide.fabric.errors import AgentSilentError
 from gputide.runtime.processes import RayFailedError, part_log
 
@@ -36,7 +36,7 @@ def run_head(plan: SitePlan) -> None:
     plan.deployed_marker.unlink(missing_ok=True)
     asyncio.run(_clear_the_old_cluster(plan))
     head_log = part_log(plan, "ray_head")
-    head = ray_nodes.RayNode(
+    head = ray_process.RayNode(
         ray_nodes.head_flags(cluster, urlsplit(plan.dashboard_url).port or 0),
         ray_nodes.head_environment(cluster) | rotation_variables(head_log.limits),
         folder=plan.deployed_marker.parent,
@@ -52,7 +52,7 @@ def run_head(plan: SitePlan) -> None:
     raise RayFailedError(problem)
 
 
-def _deploy_serve(plan: SitePlan, head: ray_nodes.RayNode) -> str | None:
+def _deploy_serve(plan: SitePlan, head: ray_process.RayNode) -> str | None:
     """Waits for the head, and creates the Serve applications. Returns what went wrong."""
     while not head.joined:
         if head.problem:

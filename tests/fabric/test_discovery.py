@@ -142,6 +142,15 @@ def test_a_fixed_host_admits_its_own_gpus_whoever_else_has_them_open_and_release
     assert hardware.visible_gpus() == [own.uuid]
 
 
+def test_a_fixed_gpu_that_nvml_cannot_read_is_lost_if_the_bus_says_so(tmp_path):
+    fake = FakeGpus(tmp_path, card := Card(1))
+    hardware, fake.cards = fixed(fake, card), []
+    assert (hardware.readings(), hardware.visible_gpus()) == ([], [card.uuid])
+    (tmp_path / "sys/bus/pci/devices" / card.address / "config").write_bytes(b"\xff" * 64)
+    assert [reading.lost for reading in hardware.readings()] == [True]
+    assert hardware.visible_gpus() == []
+
+
 def test_a_fixed_gpu_is_refused_with_the_cause_until_it_is_fit_again(tmp_path):
     card, absent = Card(1, mig=True), Card(2)
     fake = FakeGpus(tmp_path, card, nvml_error=pynvml.NVMLError_LibRmVersionMismatch)

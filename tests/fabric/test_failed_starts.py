@@ -8,12 +8,12 @@ import pytest
 
 from gputide.base.logs.log import Limits, LogFolder
 from gputide.base.processes.kept import KeptProcess, Priority
-from gputide.fabric import ray_nodes
+from gputide.fabric import ray_nodes, ray_process
 from gputide.fabric.agent.gateways import Gateways, GatewaySlot
 from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.lease import RayLease, starves
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest
-from gputide.fabric.ray_nodes import cause_of_death
+from gputide.fabric.ray_process import cause_of_death
 from tests.fabric.processes import is_alive, wait_for
 from tests.fabric.test_gateways import FakeHost
 from tests.fabric.test_lease import loan
@@ -40,7 +40,7 @@ def start(host, monkeypatch):
     leases = []
 
     def start(script, purpose="serving", *ranker_log):
-        monkeypatch.setattr(ray_nodes, "python_module", lambda *args: ["sh", "-c", script, *args])
+        monkeypatch.setattr(ray_process, "python_module", lambda *args: ["sh", "-c", script, *args])
         request = LeaseRequest(purpose=purpose, gpus=["GPU-a"], cluster=loan())
         leases.append(RayLease(host, "lease", request, *ranker_log))
         return leases[-1]
@@ -127,7 +127,7 @@ def test_a_start_that_has_a_core_to_work_with_does_not_starve(monkeypatch):
 
 
 def test_a_gateways_node_is_started_again_and_its_agent_tells_why(host, monkeypatch):
-    monkeypatch.setattr(ray_nodes, "python_module", lambda *_: ["sh", "-c", RAYLET_DIES])
+    monkeypatch.setattr(ray_process, "python_module", lambda *_: ["sh", "-c", RAYLET_DIES])
     fake, nodes = FakeHost(), []
 
     def start_node():

@@ -16,7 +16,7 @@ from gputide.base.logs.log import Limits, LogFolder
 from gputide.base.processes.account import Account
 from gputide.config.loading import load_config
 from gputide.config.state import StateFolder
-from gputide.fabric import ray_nodes
+from gputide.fabric import ray_nodes, ray_process
 from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.lease import RayLease
 from gputide.fabric.staging.copies import StagedCopy
@@ -118,7 +118,7 @@ class Installation:
 def install(monkeypatch):
     if os.geteuid():
         pytest.skip("only root can become another user")
-    monkeypatch.setattr(ray_nodes, "python_module", lambda *args: ["sh", "-c", RAY_START, *args])
+    monkeypatch.setattr(ray_process, "python_module", lambda *args: ["sh", "-c", RAY_START, *args])
     daemon, nobody = Account.named("daemon"), Account.named("nobody")
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name)).chmod(0o755)

@@ -10,7 +10,7 @@ import pytest
 
 from gputide.base.errors import HostError
 from gputide.base.logs.log import Limits, LogFolder
-from gputide.fabric import ray_nodes
+from gputide.fabric import ray_nodes, ray_process
 from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.lease import RayLease
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LoanCluster
@@ -22,7 +22,7 @@ UNTIL_TOLD = 'env; until [ -e "$GPUTIDE_STOP_FILE" ]; do sleep 0.02; done; exit 
 
 @pytest.fixture
 def host(tmp_path, monkeypatch):
-    monkeypatch.setattr(ray_nodes, "python_module", lambda *args: ["sh", "-c", RAY_START, *args])
+    monkeypatch.setattr(ray_process, "python_module", lambda *args: ["sh", "-c", RAY_START, *args])
     monkeypatch.setenv("HOME", str(tmp_path / "real-home"))
     monkeypatch.setenv("GPUTIDE_TOKEN", "the operator's")
     cluster = ray_nodes.RayCluster("127.0.0.10:1", tmp_path / "ray.token", tmp_path / "scratch")
@@ -111,7 +111,7 @@ def test_workers_their_children_and_the_job_work_but_rays_own_processes_do_not(
         (exec -a ray::DashboardAgent sleep 120) & (exec -a ray::IDLE sleep 120) &
         (exec -a ray::Worker sh -c 'sleep 120 & echo $$ $! > {tmp_path}/workers; wait') &
         {RAY_START}"""
-    monkeypatch.setattr(ray_nodes, "python_module", lambda *args: ["bash", "-c", script, *args])
+    monkeypatch.setattr(ray_process, "python_module", lambda *args: ["bash", "-c", script, *args])
     (tmp_path / "workers").touch()
     lease = start(purpose="training", gpus=["GPU-a"])
     lease.start_job(job(tmp_path, "echo $$; exec sleep 120"))

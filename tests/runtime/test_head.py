@@ -9,7 +9,7 @@ from gputide.base.errors import GputideError
 from gputide.config.loading import load_config
 from gputide.config.state import StateFolder
 from gputide.controller.journal.database import open_database
-from gputide.fabric import ray_nodes
+from gputide.fabric import ray_process
 from gputide.runtime import head
 from gputide.runtime.layout import SiteOptions, lay_out_simulated
 
@@ -21,7 +21,7 @@ def test_a_head_whose_raylet_dies_ends_with_the_cause_and_records_it(
     script = f"""
         mkdir -p session_2026/logs; echo 'Check failed: no port' > session_2026/logs/raylet.out
         {tmp_path}/raylet 0.1 & exec sleep 20"""
-    monkeypatch.setattr(ray_nodes, "python_module", lambda *_: ["sh", "-c", script])
+    monkeypatch.setattr(ray_process, "python_module", lambda *_: ["sh", "-c", script])
     state = StateFolder(state_dir)
     with lay_out_simulated(SiteOptions(state, load_config(None), 0, 0, 0)) as layout:
         open_database(state.journal).close()

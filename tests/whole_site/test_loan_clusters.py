@@ -18,7 +18,7 @@ import pytest
 
 from gputide.base.logs.log import Limits, LogFolder
 from gputide.config.credentials import new_token
-from gputide.fabric import ray_nodes
+from gputide.fabric import ray_nodes, ray_process
 from gputide.fabric.agent.host import Host
 from gputide.fabric.agent.lease import RayLease
 from gputide.fabric.agent.messages import JobRequest, LeaseRequest, LoanCluster
@@ -129,7 +129,7 @@ def loans(tmp_path_factory):
             Host(name, f"127.0.0.1{name[-1]}", cluster, LogFolder(folder, Limits(10**7, 1), name))
             for name in gpus
         )
-        head = ray_nodes.RayNode(
+        head = ray_process.RayNode(
             [*ray_nodes.head_flags(cluster, dashboard_port), "--include-dashboard=false"],
             ray_nodes.head_environment(cluster),
             folder=cluster.scratch / "head",

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from gputide.config.credentials import new_token
-from gputide.fabric import ray_nodes
+from gputide.fabric import ray_nodes, ray_process
 from gputide.runtime.sockets import free_ports
 from tests.whole_site.harness import eventually
 
@@ -30,7 +30,7 @@ def test_a_node_joins_without_waiting_for_its_agent(tmp_path):
     port, dashboard_port = free_ports("127.0.0.1", 2)
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # Short enough for Ray's sockets.
         cluster = ray_nodes.RayCluster(f"127.0.0.1:{port}", token, Path(scratch))
-        node = ray_nodes.RayNode(
+        node = ray_process.RayNode(
             [*ray_nodes.head_flags(cluster, dashboard_port), "--include-dashboard=false"],
             ray_nodes.head_environment(cluster),
             folder=cluster.scratch / "head",

@@ -7,8 +7,8 @@ import pytest
 
 from gputide.fabric.hardware.bus import list_gpus
 from gputide.fabric.hardware.commands import BusyError, HostLock, OverdueError, Shell, run_command
-from gputide.fabric.hardware.monitor import REFRESH_S, STALE_S
 from gputide.fabric.hardware.pcie import PcieHardware
+from gputide.fabric.hardware.polls import REFRESH_S, STALE_S
 from gputide.fabric.preflight.checks import check_host
 from gputide.fabric.telemetry.readings import GpuReading
 from tests.fabric.hotplug.fake_machine import FakeMachine

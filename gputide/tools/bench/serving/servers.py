@@ -23,7 +23,7 @@ import psutil
 from gputide.base.errors import GputideError
 from gputide.base.processes.kept import KeptProcess, python_module
 from gputide.config.credentials import new_token
-from gputide.fabric import ray_nodes
+from gputide.fabric import ray_nodes, ray_process
 from gputide.loadtest.client import Reply, Target
 from gputide.runtime.sockets import free_ports
 from gputide.tools.bench.serving.client import FULL
@@ -164,7 +164,7 @@ class RayServe(Peer):
             f"{_RAY_IP}:{ray_port}", self._scratch / "token", self._scratch
         )
         head = ray_nodes.head_environment(cluster)
-        node = ray_nodes.RayNode(
+        node = ray_process.RayNode(
             ray_nodes.head_flags(cluster, self._dashboard_port),
             {
                 **{key: value for key, value in head.items() if not key.startswith("RAY_SERVE_")},
