@@ -131,6 +131,18 @@ def test_a_job_whose_workers_another_host_killed_is_told_why(world):
     assert world.jobs.get(job).reason == "failed: it was killed, as it used too much memory"
 
 
+def test_no_other_host_stops_a_job_before_its_first_host_knows_why(world):
+    head = world.run_until_job_runs(job := world.submit(3, at_most=3))
+    told = []
+    world.leases_of(job)["host-2"].ask_job_to_stop = lambda: told.append(head.told_to_stop)
+    world.hosts["host-1"].down = True
+    world.order("recall")
+    world.run_for(0.75)
+    world.hosts["host-1"].down = False
+    world.run_until(world.all_serve)
+    assert told == [True]
+
+
 def test_a_gpu_cannot_be_moved(world):
     with pytest.raises(UsageError, match="no chassis, so gpu-1 stays in host-1"):
         world.order("move", gpu="gpu-1", host="host-2")

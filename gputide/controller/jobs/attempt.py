@@ -139,7 +139,7 @@ class Attempt:
             jobs.amend(job.id, silent_s=0)  # It has answered.
             jobs.requeue(job.id, "saved", f"it stopped for {self._occasion}")
         elif lease.job_told_to_stop:
-            raise HostError("its host stopped it, as Ray's head had died")
+            raise HostError("an earlier controller stopped it, and did not record why")
         elif code != 0:
             error, signal = await self._read(workspaces.last_error, job), signal_of(code)
             how = f"exit code {code} ({signal})" if signal else f"exit code {code}"

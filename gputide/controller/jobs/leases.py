@@ -62,7 +62,9 @@ class Leases:
         return usages[0].model_copy(update={"gpus": [gpu for u in usages for gpu in u.gpus]})
 
     async def ask_job_to_stop(self) -> None:
-        await _all(runtime.ask_job_to_stop(self._name) for runtime in self._runtimes.values())
+        """The head's host is told first, or a job that stopped would seem to have succeeded."""
+        await self._runtimes[self.head].ask_job_to_stop(self._name)
+        await _all(self._runtimes[host].ask_job_to_stop(self._name) for host in self.others)
 
     async def clear_the_way(self) -> None:
         """Ends what an earlier loan left behind, which has these GPUs or this job's exit code."""
