@@ -30,6 +30,7 @@ _DECISIONS = ("lend", "recall", "hold")
 # Entries of the journal, by action and code. Each counter is there before its first incident.
 _INCIDENTS = (
     ("host", "host_out"),
+    ("host", "gateway_out"),
     ("model", "withdrawn"),
     ("move", "gpu_lost"),
     ("move", "lease_lost"),

@@ -39,7 +39,7 @@ class StartEstimates:
 
     def explain(self, job: Job) -> Job:
         if job.state != "queued":
-            return job
+            return job.model_copy(update={"ran_s": job.ran_until(self._now)})
         why, wait = self._outlook(job)
         may_start, when = None, f"when it may start is not known: {wait.until}"
         if wait.seconds < math.inf:
@@ -58,7 +58,7 @@ class StartEstimates:
                 return "its last loan is ending", _Wait(math.inf, "its GPUs must be free first")
             return "its loan has begun", _Wait(0, "once its leases have started")
         if self._scheduler.runs_on_cpu(job):
-            return self._why_no_cpu(job), _Wait(math.inf, "that depends on how long this takes")
+            return self._why_no_cpu(job), _Wait(math.inf, "it starts as soon as that is over")
         place, grant = self._places[job.id], self._grants.get(job.id)
         if grant and not grant.from_serving and any(gpu.state == "trial" for gpu in grant.gpus):
             return "its GPUs are on trial", _Wait(self._policy.trial_s, "once they have passed")

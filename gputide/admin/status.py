@@ -118,7 +118,7 @@ class StatusReporter:
             chassis_url=plan.chassis_url,
             processes=[
                 *read_processes(plan.state),
-                *(Process(role="gateway", pid=gateway.pid) for gateway in gateways),
+                *self._gateway_processes(),
                 *self._leases(),
             ],
         )
@@ -200,6 +200,12 @@ class StatusReporter:
                 yield f"{who} cannot load model {refusal.version}: {refusal.error}"
             if state and state.stand_in:
                 yield f"the gateway at {url} runs without Ray, and so only on its CPU"
+
+    def _gateway_processes(self) -> Iterator[Process]:
+        controller = self._controller
+        for host, gateway in zip(controller.gateway_hosts, controller.gateways, strict=True):
+            if state := controller.routing.heard.get(gateway.url):
+                yield Process(role="gateway", pid=state.pid, host=host)
 
     def _leases(self) -> Iterator[Process]:
         for host, report in self._controller.cluster.hosts.items():

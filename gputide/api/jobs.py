@@ -152,6 +152,11 @@ class Job(BaseModel):
     def most_gpus(self) -> int:
         return max(self.min_gpus, min(self.max_gpus, self.useful_gpus or self.max_gpus))
 
+    def ran_until(self, now: datetime) -> float:
+        """`ran_s`, with what a running job has added since that was last stored."""
+        counted = self.ledger.counted if self.state == "running" else None
+        return self.ran_s + max(0.0, (now - (counted or now)).total_seconds())
+
     @property
     def out_of_time(self) -> bool:
         return self.time_limit_s is not None and self.ran_s >= self.time_limit_s

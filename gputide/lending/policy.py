@@ -72,7 +72,7 @@ def _why_unused(pool: PoolView, due: Sequence[Grant]) -> gate.Objection:
         return gate.Objection("surplus", f"{job.id} can use {count(len(due[0].gpus), 'GPU')}")
     if ready := [job for job in pool.waiting if job.ready_on]:
         return gate.Objection("too_few", f"{ready[0].id} needs {count(ready[0].min_gpus, 'GPU')}")
-    why = f"the data of {pool.waiting[0].id} is not ready" if pool.waiting else "no job wants GPUs"
+    why = f"the data of {pool.waiting[0].id} is not ready" if pool.waiting else "no job waits"
     return gate.Objection("done", why)
 
 

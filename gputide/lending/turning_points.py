@@ -61,6 +61,8 @@ class TurningPoints:
             cools = self.cool_down_s and self.policy.gate
             wait = f", and {_spell(self.cool_down_s)} have passed since" if cools else ""
             return f"Nothing undoes a recall: no more is lent until these GPUs are home{wait}."
+        if not self.snapshot.pool.gpus:
+            return "Nothing changes this, as the site has no GPU to lend."
         if job is None or code == "idle":
             return f"A job being submitted would change this{self._spare()}."
         if code == "stopping":

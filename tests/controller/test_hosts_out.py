@@ -111,7 +111,7 @@ def test_a_job_that_loses_its_host_runs_elsewhere_and_the_host_serves_again(worl
     world.reconnect(lost)
     assert world.run_until(lambda: world.uses().count("serving") == 3) < 10
     assert list(world.leases_of(job)) == world.jobs.get(job).hosts
-    assert world.codes("host") == ["host_out", "host_back"]
+    assert sorted(world.codes("host")) == ["gateway_back", "gateway_out", "host_back", "host_out"]
     last = world.submit(2, 2)
     assert world.run_until(lambda: world.jobs.get(last).state == "running") < 20
 

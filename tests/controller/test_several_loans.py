@@ -5,6 +5,7 @@ import pytest
 from gputide.admin.start_estimates import StartEstimates
 from gputide.admin.status import StatusReporter
 from gputide.base.errors import UsageError
+from gputide.insight.report.incidents import find_incidents
 from tests.controller.fixtures import plan_of
 from tests.controller.world import POLICY
 
@@ -181,3 +182,20 @@ class TestWithNoGpu:
     def test_a_command_is_refused(self, world):
         with pytest.raises(UsageError, match="no GPU to lend"):
             world.submit(1, at_most=1)
+
+
+def test_a_gateway_that_falls_silent_is_in_the_history_and_among_the_incidents(world):
+    world.gateways[1].down = True
+    world.run_for(25)
+    world.gateways[1].down = False
+    world.run_for(3)
+    assert world.codes("host") == ["gateway_out", "gateway_back"]
+    (incident,) = find_incidents(world.journal.entries(100), [])
+    assert incident.reason.startswith("the gateway on host-2 has not answered")
+
+
+def test_the_time_that_a_job_has_run_is_up_to_date_while_it_runs_and_once_it_is_cancelled(world):
+    world.run_until_job_runs(job := world.submit())
+    world.run_for(12)
+    shown = StartEstimates(world.controller).explain(world.jobs.get(job))
+    assert (shown.ran_s, world.controller.cancel(job).ran_s) == pytest.approx((12, 12), abs=1)

@@ -137,7 +137,8 @@ class JobQueue:
         if "cancelled" not in TRANSITIONS[(job := self.get(job_id)).state]:
             return
         ending = {"state": "cancelled", "reason": f"cancelled by {owner}", "ended": self.now()}
-        job = job.model_copy(update=ending | {"ledger": JobLedger()})
+        spent = {"ran_s": job.ran_until(self.now()), "ledger": JobLedger()}
+        job = job.model_copy(update=ending | spent)
         self._database.write_now(_UPDATE, job.state, _stored(job), job.id)
         self._remember(job)
         self._journal.record(_notice(job.id, job.state, job.reason))
@@ -290,8 +291,8 @@ def _size(submission: Submission, lendable_gpus: int) -> tuple[int, int]:
     if least > lendable_gpus:
         raise UsageError(
             f"the job needs {count(least, 'GPU')}, but this site can lend at most "
-            f"{lendable_gpus}; ask for fewer with --gpus, or lower policy.min_serving_gpus, or "
-            "raise policy.recall_deadline_s if no more can return within it"
+            f"{lendable_gpus}; ask for fewer with --gpus. If the site has more, lower "
+            "policy.min_serving_gpus, or raise policy.recall_deadline_s so that they can return"
             + (". `gputide train --local` needs no GPU" if submission.command is None else "")
         )
     if least > most:

@@ -19,7 +19,7 @@ _INCIDENT_CODES = {
     "move": ("recall_overdue", "owner_mismatch", "gpu_lost", "lease_lost", "cuda_error"),
     "recall": ("loan_failed", "surge", "queue", "slo", "stale", "frozen", "outage"),
     "hold": ("outage",),
-    "host": ("host_out",),
+    "host": ("host_out", "gateway_out"),
     "job": ("failed", "lost", "refused", "adopted", "start_failed"),
     "start": ("start_failed",),
     "model": ("withdrawn",),
