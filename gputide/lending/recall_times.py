@@ -1,7 +1,8 @@
 """How long a recall of any size takes, judged by the site's recent recalls."""
 
 import math
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable
 from statistics import median_low
 from typing import NamedTuple
 
@@ -16,6 +17,13 @@ _FAULTS_TO_BE_USUAL = 3
 # What each move adds to a recall from an H3 Falcon, by its logged times: 7.5 s to detach, 12.6 s to
 # attach, and its share of the listings that no write overlaps.
 CHASSIS_MOVE_S = 22
+# More Ray nodes than this starting at once on one machine starve each other and the gateway.
+STARTS_PER_HOST = 2
+
+
+def starts_at_once(homes: Iterable[Hashable]) -> int:
+    """How many rankers may start side by side, given each GPU's host."""
+    return sum(min(gpus, STARTS_PER_HOST) for gpus in Counter(homes).values())
 
 
 class ReturnTime(NamedTuple):

@@ -1,7 +1,6 @@
 """A site's hosts and GPUs, as `site.hosts` or `[sim]` describes them, and what is still lacking."""
 
 import ipaddress
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gputide.base.errors import UsageError
@@ -10,13 +9,12 @@ from gputide.config.plan import HostPlan, Pool, PoolGpu, SitePlan
 from gputide.config.schema import Config, SiteSettings
 from gputide.fabric.ray_nodes import LOOPBACK
 from gputide.fabric.simulator.chassis import SimulatedChassis
+from gputide.lending.recall_times import STARTS_PER_HOST, starts_at_once
 from gputide.runtime.sockets import is_local
 
 # The name of the only host of a site on one machine, and of the first of a simulated site.
 FIRST_HOST = "host-1"
 
-# More Ray nodes than this starting at once on one machine starve each other and the gateway.
-_STARTS_PER_MACHINE = 2
 _FIXED = 'chassis.driver is "none"'
 
 
@@ -161,9 +159,8 @@ def simulated_pool(config: Config, gpus: int) -> Pool:
 def parallel_starts(plan: SitePlan) -> int:
     """How many rankers may start at once. Simulated hosts share one machine."""
     if plan.simulated or plan.is_whole or is_one_machine(plan.config.site):
-        return _STARTS_PER_MACHINE
-    by_host = Counter(gpu.home for gpu in plan.pool.gpus)
-    return sum(min(gpus, _STARTS_PER_MACHINE) for gpus in by_host.values()) or 1
+        return STARTS_PER_HOST
+    return starts_at_once(gpu.home for gpu in plan.pool.gpus) or 1
 
 
 def hosts_of(config: Config) -> tuple[HostPlan, ...]:

@@ -239,12 +239,12 @@ class Mover:
         return self.state != before
 
     def _set_out(self) -> None:
-        self._place(self.goal, self._hosts[self.goal], "plan")
+        self._place(self.goal, self.bound_for, "plan")
         self._arrived_s, self.took_s, self.set_out_s = None, {}, self._clock()
         self._redirected.set()
 
     async def _displacement(self, since_s: float) -> tuple[str, str] | None:
-        gpu, host, cluster = self.gpu, self._hosts[self.goal], self._steps.cluster
+        gpu, host, cluster = self.gpu, self.bound_for, self._steps.cluster
         if cluster.has_left(gpu.in_chassis, host, since_s):
             return "owner_mismatch", f"is no longer on {host}, says the chassis"
         if cluster.is_lost(gpu.uuid, host, since_s):
@@ -278,7 +278,7 @@ class Mover:
     async def _move(self) -> None:
         self.step = None
         await self._locate()
-        move = Move(self.gpu, self.goal, self.host, self._hosts[self.goal])
+        move = Move(self.gpu, self.goal, self.host, self.bound_for)
         if move.source not in (None, move.target) and not self.was_seen:
             await self._steps.identify(self.gpu, str(move.source))
             self._journal.set_mark(self._seen_mark, utc_now())
@@ -312,7 +312,7 @@ class Mover:
             self.host = await self._steps.owner(self.gpu)
         except ChassisError:
             # One that stays needs no chassis: that its host sees it is proof enough.
-            if self._left_on != self._hosts[self.goal] or self.health.by_hand:
+            if self._left_on != self.bound_for or self.health.by_hand:
                 raise
             self.host = self._left_on
         put_back = self.host == self.gpu.home and (self.health.by_hand or not self._has_arrived)
@@ -334,7 +334,7 @@ class Mover:
             self.host = move.target if step is Step.ATTACH else None
 
     def _is_outdated(self, move: Move) -> bool:
-        return (move.goal, move.target) != (self.goal, self._hosts[self.goal])
+        return (move.goal, move.target) != (self.goal, self.bound_for)
 
     def _add_time(self, phase: str, since_s: float) -> None:
         self.took_s[str(phase)] = self.took_s.get(phase, 0.0) + self._clock() - since_s

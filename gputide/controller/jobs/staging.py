@@ -72,8 +72,7 @@ class Staging:
         self.keep_on(job_id, self._hosts)
 
     def keep_on(self, job_id: str, hosts: Collection[str]) -> None:
-        before = self._holders.get(job_id, [])
-        if len(before) == len(hosts) and set(before) == set(hosts):
+        if set(self._holders.get(job_id, ())) == set(hosts):
             return
         for name, host in self._hosts.items():
             (host.add if name in hosts else host.drop)(job_id)

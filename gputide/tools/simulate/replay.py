@@ -12,9 +12,10 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gputide.lending.recall_times import STARTS_PER_HOST
 from gputide.lending.snapshot import GpuState
 from gputide.lending.traffic import RATE_WINDOW_S
-from gputide.tools.simulate.site import STARTS_PER_HOST, SiteModel
+from gputide.tools.simulate.site import SiteModel
 from gputide.traces.trace import Trace
 
 _LONGEST_TICK_S = 10

@@ -1,7 +1,6 @@
 """The site that is modelled, and which of flags, settings and measurements describes it."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +8,8 @@ from typing import Any
 from gputide.base.errors import UsageError
 from gputide.base.wording import count
 from gputide.config.schema import Config
-from gputide.lending.recall_times import CHASSIS_MOVE_S
+from gputide.lending.recall_times import CHASSIS_MOVE_S, starts_at_once
 
-# A host of fixed GPUs starts no more rankers than this side by side.
-STARTS_PER_HOST = 2
 # What a site has measured of one kind of hardware says nothing of the other.
 _OF_ITS_KIND = ("hosts", "move_s", "parallel_starts")
 
@@ -53,8 +50,7 @@ class SiteModel:
 
     @property
     def starts_on_all_hosts(self) -> int:
-        sizes = Counter(map(self.host_of, range(self.gpus)))
-        return sum(min(size, STARTS_PER_HOST) for size in sizes.values())
+        return starts_at_once(map(self.host_of, range(self.gpus)))
 
 
 def model_site(
